@@ -12,11 +12,13 @@ from absl import flags
 import cnnlab
 from cnnlab import cli
 from cnnlab.analysis.statistics import estimate
+from cnnlab.errors import check_choice
 from cnnlab.models import describe
 from cnnlab.report.tables import format_estimate
 
 cli.define_comparison_flags(flags.FLAGS, seeds=1)
 PASSES = flags.DEFINE_float("passes", 3, "Passes over the data by the paper's recipe. The paper made 20.")
+RECIPES = flags.DEFINE_list("recipes", ["paper", "today"], "Which of the two columns to measure.")
 PAPER_SEEDS = flags.DEFINE_integer("paper_seeds", 1, "Runs by the paper's recipe. --seeds is for today's.")
 
 MODELS = {
@@ -27,6 +29,7 @@ MODELS = {
     "LeNet-4": "lenet4",
     "LeNet-5": "lenet5",
 }
+TITLES = {"paper": "Ours, the paper's recipe", "today": "Ours, today's recipe"}
 DISTORTED, BOOSTED = "LeNet-5, distortions", "boosted LeNet-4, distortions"
 PUBLISHED = {label: describe(name).published["mnist"] for label, name in MODELS.items()}
 PUBLISHED |= {DISTORTED: 0.8, BOOSTED: 0.7}
@@ -54,11 +57,14 @@ def measure(arguments: dict[str, Any]) -> dict[str, str]:
 
 def main() -> None:
     paper = cli.comparison_arguments(flags.FLAGS, "paper", recipe="paper", epochs=PASSES.value)
-    columns = [
-        measure(paper | {"seeds": PAPER_SEEDS.value}),
-        measure(cli.comparison_arguments(flags.FLAGS, "today", validation_size=0)),
-    ]
-    header = "Network", "Published, on all of MNIST", "Ours, the paper's recipe", "Ours, today's recipe"
+    recipes = {
+        "paper": paper | {"seeds": PAPER_SEEDS.value},
+        "today": cli.comparison_arguments(flags.FLAGS, "today", validation_size=0),
+    }
+    for name in RECIPES.value:
+        check_choice("recipe", name, recipes)
+    columns = [measure(recipes[name]) for name in RECIPES.value]
+    header = "Network", "Published, on all of MNIST", *(TITLES[name] for name in RECIPES.value)
     rows = [
         [label, f"{error:g}", *(column[label] for column in columns)] for label, error in PUBLISHED.items()
     ]
