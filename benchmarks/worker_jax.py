@@ -1,4 +1,7 @@
-"""cnnlab's real loop, with its input and augmentation, and the same network on stock Flax's operations."""
+"""cnnlab as users run it, and the same network on stock Flax's operations.
+
+The modes "cnnlab" and "import" differ in the allocator's settings alone. "seeds" trains several at once.
+"""
 
 import functools
 from unittest import mock
@@ -6,40 +9,47 @@ from unittest import mock
 import jax
 import numpy as np
 import optax
-from serving import Round, serve, timed
+from serving import SEEDS, Case, Round, serve, timed
 
 import cnnlab
 from cnnlab.training.journal import Journal, Saving
 from cnnlab.workflows.job import Job
 from cnnlab.workflows.setup import set_up
 
+MOST_DATA_BYTES = 150e6  # About the size of CIFAR.
 
-def prepare(mode: str, name: str, size: int, batch: int, width: float, steps: int) -> Round:
-    random = np.random.default_rng(0)
-    images = random.integers(0, 256, (max(batch * steps, 10), size, size, 3), np.uint8)
-    labels = np.arange(len(images), dtype=np.int32) % 10
-    if mode == "flax":
-        model = cnnlab.create_model(name, 10, size, width)
-        return stock_flax(model, images[:batch] / np.float32(255), labels[:batch], steps)
 
+def prepare(mode: str, case: Case) -> Round:
+    shape = case.size, case.size, 3
+    count = max(min(case.batch * case.steps, int(MOST_DATA_BYTES / np.prod(shape))), case.batch, 10)
+    images = np.random.default_rng(0).integers(0, 256, (count, *shape), np.uint8)
+    labels, names = np.arange(count, dtype=np.int32) % 10, [str(i) for i in range(case.classes)]
+    data = cnnlab.Dataset.from_arrays(images, labels, images[:10], labels[:10], names)
     # The first step of a run is not timed. The optimiser is the peers'; all else is the default recipe.
-    recipe = {"steps": steps + 1, "batch_size": batch, "validation_size": 0, "optimizer": "sgd"}
+    recipe = {"steps": case.steps + 1, "batch_size": case.batch, "validation_size": 0, "optimizer": "sgd"}
     recipe |= {"learning_rate": 1e-4, "weight_decay": 0, "clip_norm": 0}
-    data = cnnlab.Dataset.from_arrays(images, labels, images[:10], labels[:10])
-    entry = cnnlab.Entry(name, options={"width": width}, recipe_options=recipe)
-    loop = Job(set_up(entry, data, "float32"), Saving(), verbose=False).loop
+    entry = cnnlab.Entry(case.name, options={"width": case.width}, recipe_options=recipe)
+    job, batch = Job(set_up(entry, data, case.dtype), Saving(), verbose=False), slice(case.batch)
+    if mode == "flax":
+        # Every layer then takes its accelerator branch: `lax.conv` and `reduce_window` on NHWC, which is
+        # what `nn.Conv` and `nn.max_pool` call.
+        mock.patch("jax.lax.platform_dependent", lambda *arguments, cpu, default: default(*arguments)).start()
+    if not case.trains:
+        classifier = job.classifier(job.loop.trainer.start(0).state.variables)
+        return timed(lambda: classifier.logits(images[batch]), case.steps)
+    if mode == "flax":
+        return plain_steps(job.setup.model, images[batch] / np.float32(255), labels[batch], case.steps)
 
     def run() -> float:
-        return loop.run(0, Journal(None, Saving()), name, verbose=False)[1].seconds_per_step
+        journals = {seed: Journal(None, Saving()) for seed in range(SEEDS if mode == "seeds" else 1)}
+        return job.loop.run(journals, case.name, verbose=False)[0][1].seconds_per_step
 
     run()
     return run
 
 
-def stock_flax(model: object, images: np.ndarray, labels: np.ndarray, steps: int) -> Round:
-    """A plain jitted step. Every layer takes its accelerator branch: `lax.conv` and `reduce_window` on
-    NHWC, which is what `nn.Conv` and `nn.max_pool` call."""
-    mock.patch("jax.lax.platform_dependent", lambda *arguments, cpu, default: default(*arguments)).start()
+def plain_steps(model: object, images: np.ndarray, labels: np.ndarray, steps: int) -> Round:
+    """A jitted step on a batch that is already on the device."""
     parts = {"model": model, "optimizer": optax.sgd(1e-4, 0.9)}
     state = [jax.jit(functools.partial(cnnlab.create_state, **parts))(jax.random.key(0), images)]
     train_step = jax.jit(functools.partial(cnnlab.train_step, **parts), donate_argnums=0)
@@ -50,4 +60,4 @@ def stock_flax(model: object, images: np.ndarray, labels: np.ndarray, steps: int
 
 
 if __name__ == "__main__":
-    serve(prepare)
+    serve(prepare, jax.__version__, lambda: (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use"))

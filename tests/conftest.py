@@ -1,10 +1,16 @@
-"""Every test sees four CPU devices, and property tests draw the same few examples on every run."""
+"""Every test sees four CPU devices, and property tests draw the same few examples on every run.
+
+With JAX_PLATFORMS=cuda in the environment the tests run on a GPU.
+"""
+
+import os
 
 import jax
 from hypothesis import HealthCheck, settings
 
-jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_platforms", os.environ.get("JAX_PLATFORMS", "cpu"))
 jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_default_matmul_precision", "highest")  # A GPU would round float32 to 10 bits.
 # The tests run tiny inputs, so their time goes into compiling.
 jax.config.update("jax_disable_most_optimizations", True)
 

@@ -18,6 +18,7 @@ from cnnlab.ops import BATCH_AXIS
 
 MOST_PER_DEVICE = 128
 PIXELS_PER_DEVICE = 16 * 224 * 224
+ACCELERATOR_FACTOR = 4
 
 
 class Forward:
@@ -31,7 +32,9 @@ class Forward:
     ) -> None:
         self._devices, self._preprocessing = Devices(), preprocessing
         pixels = preprocessing.height * preprocessing.width
-        wanted = batch_size or self._devices.count * min(MOST_PER_DEVICE, max(1, PIXELS_PER_DEVICE // pixels))
+        each = min(MOST_PER_DEVICE, max(1, PIXELS_PER_DEVICE // pixels))
+        each *= 1 if jax.default_backend() == "cpu" else ACCELERATOR_FACTOR
+        wanted = batch_size or self._devices.count * each
         self._batch_size = math.ceil(wanted / self._devices.count) * self._devices.count
 
         def gathered(variables: Mapping[str, Any], pixels: jax.Array) -> jax.Array:

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tqdm import tqdm
@@ -19,7 +19,7 @@ def note(message: str) -> None:
 
 
 class Progress:
-    """Loss, speed and time left of one run."""
+    """Loss, speed and time left of one run, or of several seeds that run together."""
 
     def __init__(self, title: str, steps: int, done: int, verbose: bool) -> None:
         self._title, self._steps, self._verbose = title, steps, verbose and is_writer()
@@ -47,8 +47,10 @@ class Progress:
         if self._quiet_seconds >= SECONDS_BETWEEN_LINES:
             self._line(step, "")
 
-    def validated(self, record: Mapping[str, Any]) -> None:
-        error = f"validation error {record['validation_error']:.2f}%"
+    def validated(self, records: Sequence[Mapping[str, Any]]) -> None:
+        """Takes the latest record of each seed."""
+        record = records[0]
+        error = "validation error " + ", ".join(f"{each['validation_error']:.2f}%" for each in records)
         self._bar.set_description_str(f"{self._title} ({error})")
         if self._quiet_seconds >= SECONDS_BETWEEN_VALIDATION_LINES or record["step"] == self._steps:
             self._line(record["step"], f", epoch {record['epoch']:.3g}, {error}")

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import flax.linen as nn
@@ -86,7 +86,7 @@ class Trainer:
         # This runs once a seed, so its time is all compilation.
         self._create = jax.jit(self._create_state, compiler_options={"xla_backend_optimization_level": 0})
         self._curvature = jax.jit(functools.partial(estimate_curvature, model=model))
-        self.call = self.devices.map(self._steps, donate=0)
+        self.call, self.has_compiled = self.devices.map(self.take_steps, donate=0), False
 
     def start(self, seed: int, begin: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> Carry:
         """The carry before the first step, on the host. `begin` may change its variables."""
@@ -115,9 +115,12 @@ class Trainer:
 
     def advance(self, carry: Carry, seed: int, start: int, count: int) -> Carry:
         """Takes `count` steps from step `start`. From here on a carry is replicated, and is used up."""
-        for call in self.feed.calls(seed, start, count, MOST_STEPS_PER_CALL if self._loops else 1):
-            carry = self.call(carry, call)
+        for call in self.calls(seed, start, count):
+            carry, self.has_compiled = self.call(carry, call), True
         return carry
+
+    def calls(self, seed: int, start: int, count: int) -> Iterator[Call]:
+        return self.feed.calls(seed, start, count, MOST_STEPS_PER_CALL if self._loops else 1)
 
     def with_new_curvature(self, carry: Carry) -> Carry:
         """Hands Levenberg-Marquardt its curvature."""
@@ -164,7 +167,9 @@ class Trainer:
         images = images.astype(jnp.float32)
         return self._normalize(self._augment(key, images) if self._augment else images)
 
-    def _steps(self, carry: Carry, call: Call) -> Carry:
+    def take_steps(self, carry: Carry, call: Call) -> Carry:
+        """One call, as a pure function on one device."""
+
         def step(number: Any, carry: Carry) -> Carry:
             batch = call.indices[number]
             state, metrics = train_step(

@@ -170,8 +170,7 @@ def _run_row(
         return Row(label, (), (), str(setup))
     job, results, histories, failure = Job(setup, saving, verbose), [], [], None
     try:
-        for seed in range(seeds):
-            outcome = job.run(seed, folder and folder / f"seed{seed}")
+        for outcome in job.run_all({seed: folder and folder / f"seed{seed}" for seed in range(seeds)}):
             results.append(outcome.result)
             histories.append(outcome.history)
             if verbose and is_writer():

@@ -1,24 +1,27 @@
 """Runs one setup for any number of seeds, which share its decoded data and its compiled steps."""
 
+import contextlib
 import dataclasses
 import functools
 import math
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from cnnlab.data import prepare
+from cnnlab.devices import on_writer
 from cnnlab.errors import DivergedError, UsageError
 from cnnlab.inference import Classifier, Forward, Scores, score
 from cnnlab.training.augmentation import create_augmentation
 from cnnlab.training.feeds import ResidentFeed, create_feed
 from cnnlab.training.journal import Journal, Saving
-from cnnlab.training.loop import Clock, Loop
+from cnnlab.training.loop import Clock, Ending, Loop
 from cnnlab.training.run_folder import RunFolder, environment
+from cnnlab.training.seeds import seeds_at_once
 from cnnlab.training.trainer import Trainer, devices_for
 from cnnlab.workflows.setup import Setup
 from cnnlab.workflows.transfer import Head, feature_extractor, graft
@@ -45,21 +48,42 @@ class Job:
         return Classifier(setup.model, variables, setup.preprocessing, names, trained_on=trained_on)
 
     def run(self, seed: int, workdir: Path | None) -> Outcome:
-        """Trains, continues or just reads the run of one seed. The test split is scored once, at its end."""
-        setup = self.setup
-        journal = Journal(RunFolder(workdir) if workdir else None, self._saving)
-        with journal.open(self._config(seed)) as finished:
-            if finished:
-                return Outcome(finished, journal.history, None)
-            result, variables = self._describe(seed), None
-            try:
-                variables, clock = self.loop.run(
-                    seed, journal, f"{setup.entry.label}, seed {seed}", self._verbose
-                )
-                result |= self._measure(variables, clock, journal.history[-1] if journal.history else {})
-            except DivergedError as error:
-                result |= {"status": "diverged", "message": str(error)}
-            journal.finish(result)
+        [outcome] = self.run_all({seed: workdir})
+        return outcome
+
+    def run_all(self, workdirs: Mapping[int, Path | None]) -> Iterator[Outcome]:
+        """Trains, continues or just reads the run of each seed, several at once where that is faster."""
+        seeds, most = list(workdirs), 1
+        if len(seeds) > 1 and not on_writer(lambda: all(map(_has_ended, workdirs.values()))):
+            most = seeds_at_once(self.loop.trainer, self.setup.facts["multiply_adds"])
+        for group in np.array_split(seeds, math.ceil(len(seeds) / most)):
+            yield from self._run_together({seed: workdirs[seed] for seed in group.tolist()})
+
+    def _run_together(self, workdirs: Mapping[int, Path | None]) -> list[Outcome]:
+        outcomes, journals = {}, {}
+        with contextlib.ExitStack() as held:
+            for seed, workdir in workdirs.items():
+                journal = Journal(RunFolder(workdir) if workdir else None, self._saving)
+                if finished := held.enter_context(journal.open(self._config(seed))):
+                    outcomes[seed] = Outcome(finished, journal.history, None)
+                else:
+                    journals[seed] = journal
+            if journals:
+                for seed, ending in self.loop.run(journals, self.setup.entry.label, self._verbose).items():
+                    outcomes[seed] = self._finish(seed, journals[seed], ending)
+        return [outcomes[seed] for seed in workdirs]
+
+    def _finish(self, seed: int, journal: Journal, ending: Ending) -> Outcome:
+        """The test split is scored once, here."""
+        result, variables = self._describe(seed), None
+        try:
+            if isinstance(ending, DivergedError):
+                raise ending
+            variables, clock = ending
+            result |= self._measure(variables, clock, journal.history[-1] if journal.history else {})
+        except DivergedError as error:
+            result |= {"status": "diverged", "message": str(error)}
+        journal.finish(result)
         return Outcome(result, journal.history, variables)
 
     def _config(self, seed: int) -> dict[str, Any]:
@@ -163,6 +187,10 @@ class Job:
             return loop
         held, labels = extract(dataset.validation), dataset.validation.labels
         return dataclasses.replace(loop, validate=lambda variables: score(logits(variables, held), labels))
+
+
+def _has_ended(workdir: Path | None) -> bool:
+    return workdir is not None and RunFolder(workdir).result() is not None
 
 
 def settings_of(setup: Setup, seed: int) -> dict[str, Any]:

@@ -29,7 +29,9 @@ def test_rows_survive_failures_rebuild_from_records_and_are_not_trained_twice(tm
     assert "(1 seed)" in str(first)
 
     trained, run = [], Loop.run
-    monkeypatch.setattr(Loop, "run", lambda loop, seed, *rest: trained.append(seed) or run(loop, seed, *rest))
+    monkeypatch.setattr(
+        Loop, "run", lambda loop, seeds, *rest: trained.extend(seeds) or run(loop, seeds, *rest)
+    )
     table = cnnlab.compare(rows, DATA, seeds=2, workdir=tmp_path, **SHORT)
     assert trained == [1, 1]
     assert str(cnnlab.load_comparison(tmp_path)) == str(table)
