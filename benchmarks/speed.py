@@ -60,7 +60,7 @@ def start(suite: str, case: Case) -> Race:
     on_gpu = jax.default_backend() == "gpu"
     model = cnnlab.create_model(case.name, case.classes, case.size, case.width)
     work = count(model, (case.size, case.size, 3)).multiply_adds * case.batch
-    per_round, most_steps = (1e13, 4000) if on_gpu else (2e10, 100)  # About a second.
+    per_round, most_steps = (5e12, 2000) if on_gpu else (2e10, 100)  # About a second.
     case = case._replace(steps=max(1, min(most_steps, round(per_round / work))))
     jax_modes = [
         "cnnlab",
@@ -109,6 +109,7 @@ def cells(record: dict[str, Any]) -> dict[str, str]:
         "Input": f"{case.batch} x {case.size} px",
         "ms, ours / PyTorch": " / ".join(f"{float(f'{value:.3g}'):,g}" for value in milliseconds),
         "Times PyTorch": spread(speedups(record, torch)),
+        "Times torch.compile": spread(speedups(record, "compile")) * (torch == "graph"),
         "By import": spread(speedups(record, torch, "import")),
         f"With {SEEDS} seeds": spread(speedups(record, torch, "seeds")),
         "Times stock Flax": spread(speedups(record, "flax")),

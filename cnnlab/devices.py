@@ -14,6 +14,9 @@ from cnnlab.ops import BATCH_AXIS
 
 T = TypeVar("T")
 HEARTBEAT_SECONDS = 30
+COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
+    "cpu": {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"},
+}
 
 
 class Devices:
@@ -27,7 +30,12 @@ class Devices:
 
     def map(self, function: Callable[..., Any], donate: int | tuple[int, ...] = ()) -> Callable[..., Any]:
         """Compiles a function to run on every device. Each argument has a leading axis of local devices."""
-        return jax.pmap(function, BATCH_AXIS, devices=self._chosen, donate_argnums=donate)
+        mapped = jax.pmap(function, BATCH_AXIS, devices=self._chosen, donate_argnums=donate)
+        options = COMPILER_OPTIONS.get(jax.default_backend())
+        if not (options and jax.process_count() == 1):
+            return mapped
+        # `pmap` takes no options. Inside `jit` it cannot join the arrays of several hosts.
+        return jax.jit(mapped, donate_argnums=donate, compiler_options=options)
 
     def replicate(self, tree: T) -> T:
         """A copy on every device, laid out as `map` returns it so that nothing compiles twice."""

@@ -38,7 +38,7 @@ class GlobalMeanPool(nn.Module):
     """The mean of each whole map: [N, H, W, C] -> [N, C]."""
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        return x.mean((1, 2))
+        return ops.global_mean(x)
 
 
 class AdaptiveMeanPool(nn.Module):

@@ -13,7 +13,7 @@ from cnnlab.ops.normalization import (
     normalize,
     per_channel,
 )
-from cnnlab.ops.pooling import max_pool, mean_pool
+from cnnlab.ops.pooling import global_mean, max_pool, mean_pool
 
 __all__ = [
     "BATCH_AXIS",
@@ -22,6 +22,7 @@ __all__ = [
     "concatenate",
     "conv",
     "elementwise",
+    "global_mean",
     "is_slow_in_loops",
     "local_conv",
     "local_response_norm",

@@ -15,6 +15,9 @@ import jax.numpy as jnp
 from jax import lax
 
 
+Map = Callable[[jax.Array], jax.Array]
+
+
 def to_chwn(x: jax.Array) -> jax.Array:
     return x.transpose(3, 1, 2, 0)
 
@@ -30,6 +33,31 @@ def dispatch(x: jax.Array, *arguments: Any, cpu: Callable[..., Any], native: Cal
     return lax.platform_dependent(
         x, *arguments, cpu=lambda x, *arguments: to_nhwc(cpu(to_chwn(x), *arguments)), default=native
     )
+
+
+def store(x: jax.Array) -> jax.Array:
+    """Makes XLA write a CHWN array out in that order, and its gradient too.
+
+    Otherwise it repeats the layers on either side inside each copy that reads or writes the array. The
+    barrier sees rows of batch vectors, since it would let an array of four axes keep any layout.
+    """
+    return lax.optimization_barrier(x.reshape(-1, x.shape[-1])).reshape(x.shape)
+
+
+def linear(forward: Map, backward: Map, x: jax.Array) -> jax.Array:
+    """forward(x), for a linear map whose transpose is `backward`.
+
+    JAX's own transpose of a slice is a padding, which XLA's CPU loops do not vectorise. Unlike a
+    `custom_vjp`, this keeps `jvp` working: tangents pass through the transpose of `backward`.
+    """
+
+    def jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
+        y = function(*primals)
+        return y, jax.linear_transpose(backward, y)(*tangents)[0]
+
+    function = jax.custom_jvp(forward)
+    function.defjvp(jvp)
+    return function(x)
 
 
 def is_slow_in_loops(function: Callable[..., Any], *arguments: Any) -> bool:
@@ -51,6 +79,6 @@ def concatenate(maps: Sequence[jax.Array]) -> jax.Array:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def elementwise(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
+def elementwise(function: Map, x: jax.Array) -> jax.Array:
     """function(x). XLA stores a value that is used twice, and here it does so in its neighbours' layout."""
     return dispatch(x, cpu=function, native=function) if x.ndim == 4 else function(x)

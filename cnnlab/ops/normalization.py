@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from cnnlab.ops.backend import dispatch, to_chwn
+from cnnlab.ops.backend import dispatch, linear, store, to_chwn
 
 # The name of the device axis. Under a `pmap` or `vmap` with this name, statistics cover all shards.
 BATCH_AXIS = "batch"
@@ -71,14 +71,21 @@ def local_response_norm(
 ) -> jax.Array:
     """x / (k + alpha * S) ** beta, where S is the sum (not the mean) of squares over `size` channels."""
 
+    before, after = size // 2, (size - 1) // 2
+
+    def sums(x: jax.Array, ends: tuple[int, int], axis: int) -> jax.Array:
+        padded = jnp.pad(x, [ends if i == axis else (0, 0) for i in range(4)])
+        padded = store(padded) if axis == 0 else padded
+        slices = (lax.slice_in_dim(padded, i, i + x.shape[axis], axis=axis) for i in range(size))
+        return functools.reduce(lax.add, slices)
+
     def along(x: jax.Array, axis: int) -> jax.Array:
-        squares = jnp.pad(x * x, [(size // 2, (size - 1) // 2) if i == axis else (0, 0) for i in range(4)])
-        total = sum(lax.slice_in_dim(squares, i, i + x.shape[axis], axis=axis) for i in range(size))
+        total = linear(
+            lambda x: sums(x, (before, after), axis), lambda x: sums(x, (after, before), axis), x * x
+        )
         return x * jnp.exp(-beta * jnp.log(k + alpha * total))  # Several times faster than a power.
 
-    y = dispatch(
-        _as_maps(x), cpu=lambda x: along(lax.optimization_barrier(x), 0), native=lambda x: along(x, 3)
-    )
+    y = dispatch(_as_maps(x), cpu=lambda x: along(store(x), 0), native=lambda x: along(x, 3))
     return y.reshape(x.shape)
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from cnnlab.ops.backend import dispatch
+from cnnlab.ops.backend import dispatch, linear, store
 from cnnlab.ops.windows import Padding, Pair, output_size
 
 _jit = functools.partial(jax.jit, static_argnames=("window", "stride", "padding", "ceil"))
@@ -37,10 +37,21 @@ def mean_pool(x: jax.Array, window: int, stride: int, padding: int = 0, ceil: bo
     shares = (1 / np.outer(rows, columns)[:, :, None]).astype(x.dtype)
 
     def cpu(x: jax.Array) -> jax.Array:
-        taps = _taps(_fold(x, 0, window, stride, pads), window)
-        return lax.optimization_barrier(functools.reduce(lax.add, taps) * shares)
+        total = linear(
+            lambda folded: functools.reduce(lax.add, _taps(folded, window)),
+            lambda y: _spread(y, window, stride),
+            _fold(x, 0, window, stride, pads),
+        )
+        return lax.optimization_barrier(total * shares)
 
     return dispatch(x, cpu=cpu, native=lambda x: _reduce(x, 0.0, lax.add, window, stride, pads) * shares)
+
+
+@jax.jit
+def global_mean(x: jax.Array) -> jax.Array:
+    """The mean of each whole map: [N, H, W, C] -> [N, C]."""
+    mean = functools.partial(jnp.mean, axis=(1, 2), keepdims=True)
+    return dispatch(x, cpu=lambda x: store(mean(store(x))), native=mean)[:, 0, 0]
 
 
 def _padding(x: jax.Array, window: int, stride: int, padding: int, ceil: bool) -> Padding:
@@ -80,6 +91,23 @@ def _taps(folded: jax.Array, window: int) -> list[jax.Array]:
     return [folded[:, i : i + rows, a, j : j + columns, b] for (i, a), (j, b) in places]
 
 
+def _spread(y: jax.Array, window: int, stride: int, chosen: jax.Array | None = None) -> jax.Array:
+    """The way back to folded maps: each output goes to all places of its window, or to the `chosen` one."""
+    reach = (window - 1) // stride
+    high, wide = y.shape[1] + reach, y.shape[2] + reach
+
+    def neighbours(x: jax.Array) -> list[jax.Array]:
+        x = lax.optimization_barrier(jnp.pad(x, [(0, 0), (reach, reach), (reach, reach), (0, 0)]))
+        return [x[:, reach - i :, None, reach - j :, None][:, :high, :, :wide] for i, j in blocks]
+
+    blocks = list(itertools.product(range(reach + 1), repeat=2))
+    places = np.full(((reach + 1) * stride,) * 2, -1, np.int32)
+    places[:window, :window] = np.arange(window**2).reshape(window, window)
+    grids = [places.reshape(-1, stride, reach + 1, stride)[i, :, None, j, :, None] for i, j in blocks]
+    masks = [grid >= 0 for grid in grids] if chosen is None else map(jnp.equal, neighbours(chosen), grids)
+    return functools.reduce(jnp.add, (jnp.where(*pair, 0) for pair in zip(masks, neighbours(y), strict=True)))
+
+
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def _largest(folded: jax.Array, window: int) -> jax.Array:
     return functools.reduce(lax.max, _taps(folded, window))
@@ -92,4 +120,5 @@ def _largest_jvp(window: int, primals: tuple[jax.Array], tangents: tuple[jax.Arr
     first = jnp.zeros(largest.shape, jnp.int32)
     for place, tap in reversed(list(enumerate(_taps(primals[0], window)))):
         first = lax.select(tap == largest, lax.full_like(first, place), first)
-    return largest, lax.select_n(lax.optimization_barrier(first), *_taps(tangents[0], window))
+    backward = functools.partial(_spread, window=window, stride=primals[0].shape[2], chosen=first)
+    return largest, jax.linear_transpose(backward, largest)(*tangents)[0]

@@ -13,14 +13,15 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jax import lax
 
+from cnnlab.ops.backend import store
 from cnnlab.ops.tiling import Axis, cut, join
 
 Method = Callable[[jax.Array, jax.Array, Axis, Axis], jax.Array]
 
 # Writing a number to memory and reading it back takes about as long as this many multiply-adds.
 MOVE = 32
+PAGE = 1024  # Numbers in a page of memory.
 # Where Winograd's polynomials are evaluated, besides infinity. More would cost too much precision.
 POINTS = np.array([0, 1, -1, 2, -0.5, 0.5, -2])
 
@@ -77,7 +78,14 @@ class Plan(NamedTuple):
 
     def __call__(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
         axes = self.rows, self.columns
-        return join(self.method(cut(x, *axes), kernel, *axes), *axes, x.shape[-1])
+        tiles, batch = self.rows.tiles * self.columns.tiles, x.shape[-1]
+        # Rows that lie whole pages apart fight for the same few cache lines, and a product then takes up
+        # to four times as long. One spare tile parts them, wherever the patches are copied anyway.
+        spare = int(tiles * batch % PAGE == 0 and tiles >= 16 and self.rows.span > 1)
+        y = self.method(cut(x, *axes, spare), kernel, *axes)
+        return join(
+            y.reshape(self.rows.tile, self.columns.tile, -1, (tiles + spare) * batch), *axes, batch, spare
+        )
 
 
 def _candidates(rows: Axis, columns: Axis, channels: int, features: int, batch: int) -> Iterator[Plan]:
@@ -111,20 +119,11 @@ def convolve(x: jax.Array, kernel: jax.Array, rows: Axis, columns: Axis) -> jax.
     """
     (channels, features), batch = kernel.shape[2:], x.shape[-1]
     forward = plan(rows, columns, channels, features, batch)
-    x = _store(x)
+    x = store(x)
     if rows.stride == columns.stride == 1 and features < channels:
         backward = plan(rows.reversed(), columns.reversed(), features, channels, batch)
         if backward.cost < 0.8 * forward.cost:
             flipped = kernel[::-1, ::-1].swapaxes(2, 3)
             output = jax.ShapeDtypeStruct((features, rows.outputs, columns.outputs, batch), x.dtype)
-            return _store(jax.linear_transpose(lambda y: backward(y, flipped), output)(x)[0])
-    return _store(forward(x, kernel))
-
-
-def _store(x: jax.Array) -> jax.Array:
-    """Makes XLA write a CHWN array out in that order, and its gradient too.
-
-    Otherwise it repeats the layers on either side inside each copy that reads or writes the array. The
-    barrier sees rows of batch vectors, since it would let an array of four axes keep any layout.
-    """
-    return lax.optimization_barrier(x.reshape(-1, x.shape[-1])).reshape(x.shape)
+            return store(jax.linear_transpose(lambda y: backward(y, flipped), output)(x)[0])
+    return store(forward(x, kernel))

@@ -9,8 +9,10 @@ import jax
 import numpy as np
 
 from cnnlab.data import ArraySplit, Dataset, augment
+from cnnlab.devices import on_writer
 from cnnlab.errors import UsageError
 from cnnlab.inference import Scores, score, split_logits
+from cnnlab.training.run_folder import RunFolder
 from cnnlab.workflows.runs import Location, Run
 from cnnlab.workflows.train import train
 
@@ -23,6 +25,11 @@ class Boosted:
 
     runs: tuple[Run, ...]
     scores: Scores
+
+    @property
+    def result(self) -> dict[str, Any]:
+        """The record of the first member, with the scores of the sum."""
+        return {**self.runs[0].result, **dataclasses.asdict(self.scores), "members": len(self.runs)}
 
 
 def boost(
@@ -61,7 +68,10 @@ def boost(
     add_member("second", np.concatenate([hits[:half], misses[:half]]))
     add_member("third", np.flatnonzero(first != split_logits(runs[-1].classifier, pool).argmax(axis=-1)))
     outputs = np.sum([split_logits(run.classifier, data.test) for run in runs], axis=0)
-    return Boosted(tuple(runs), score(outputs, data.test.labels))
+    boosted = Boosted(tuple(runs), score(outputs, data.test.labels))
+    if workdir is not None:
+        on_writer(lambda: RunFolder(workdir).finish(boosted.result))
+    return boosted
 
 
 def _with_distorted_copies(split: ArraySplit, copies: int, seed: int) -> ArraySplit:

@@ -87,12 +87,13 @@ def solve(
     params = jax.jit(network.init)(jax.random.key(seed), train[0][:1])["params"]
     objective = functools.partial(_objective, network, loss, weight_decay)
 
-    if solver == "least_squares":
-        descent = _closed_form(objective, params, train, weight_decay)
-    elif learning_rate is None:
-        descent = solvers.lbfgs(objective, params, train, tolerance, max_steps)
-    else:
-        descent = solvers.gradient_descent(objective, params, train, learning_rate, tolerance, max_steps)
+    with jax.default_matmul_precision("highest"):  # An accelerator's rounding would drown the tolerance.
+        if solver == "least_squares":
+            descent = _closed_form(objective, params, train, weight_decay)
+        elif learning_rate is None:
+            descent = solvers.lbfgs(objective, params, train, tolerance, max_steps)
+        else:
+            descent = solvers.gradient_descent(objective, params, train, learning_rate, tolerance, max_steps)
     if descent.stop == "diverged":
         raise DivergedError(
             f"The loss stopped being finite at step {len(descent.losses)}. "
