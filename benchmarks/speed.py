@@ -31,7 +31,7 @@ SUITES = {
     "train32": TRAINING,
     "bfloat16": [case._replace(dtype="bfloat16") for case in TRAINING],
     "train224": [Case(name, 224, 8) for name in LARGE],
-    "infer224": [Case(name, 224, batch, trains=False) for batch in (1, 32) for name in LARGE],
+    **{f"infer{batch}": [Case(name, 224, batch, trains=False) for name in LARGE] for batch in (1, 32)},
     "shapes": [
         Case("lenet5", 28, 500),
         Case("resnet20", 28, 16, 1.3),

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from PIL import Image
 
 from cnnlab.data import Preprocessing
 from cnnlab.errors import UsageError
+from cnnlab.inference.packing import with_packed_kernels
 from cnnlab.layers.stock import adapt_stock_layers
 from cnnlab.models import call_options
 
@@ -57,8 +58,11 @@ class Classifier:
         return predict_logits(self.model, variables, self.preprocessing.normalize(pixels))
 
     @functools.cached_property
-    def _compiled(self) -> Any:
-        return functools.partial(jax.jit(self.apply), jax.device_put(self.variables))
+    def _compiled(self) -> Callable[[np.ndarray], jax.Array]:
+        variables = jax.device_put(self.variables)
+        if jax.default_backend() == "cpu":
+            return with_packed_kernels(self.apply, variables)
+        return functools.partial(jax.jit(self.apply), variables)
 
     def logits(self, pixels: np.ndarray) -> np.ndarray:
         """The logits of uint8 NHWC images that already have the network's size."""

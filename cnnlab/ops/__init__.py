@@ -4,7 +4,7 @@ This is the only code that knows the backend. Every function gives the same resu
 """
 
 from cnnlab.ops.backend import concatenate, elementwise, is_slow_in_loops
-from cnnlab.ops.convolution import conv, local_conv
+from cnnlab.ops.convolution import conv, local_conv, pack
 from cnnlab.ops.normalization import (
     BATCH_AXIS,
     batch_is_split,
@@ -29,5 +29,6 @@ __all__ = [
     "max_pool",
     "mean_pool",
     "normalize",
+    "pack",
     "per_channel",
 ]

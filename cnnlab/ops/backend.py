@@ -39,9 +39,9 @@ def store(x: jax.Array) -> jax.Array:
     """Makes XLA write a CHWN array out in that order, and its gradient too.
 
     Otherwise it repeats the layers on either side inside each copy that reads or writes the array. The
-    barrier sees rows of batch vectors, since it would let an array of four axes keep any layout.
+    barrier sees a matrix of rows, since it would let an array of four axes keep any layout.
     """
-    return lax.optimization_barrier(x.reshape(-1, x.shape[-1])).reshape(x.shape)
+    return lax.optimization_barrier(x.reshape(-1, x.shape[2] * x.shape[3])).reshape(x.shape)
 
 
 def linear(forward: Map, backward: Map, x: jax.Array) -> jax.Array:

@@ -78,9 +78,12 @@ def _fold(x: jax.Array, fill: float, window: int, stride: int, pads: Padding) ->
     rows, columns = output_size((height, width), (window, window), (stride, stride), pads)
     high, wide = rows + (window - 1) // stride, columns + (window - 1) // stride
     (top, _), (left, _) = pads
-    margins = (top, high * stride - top - height, 0), (left, wide * stride - left - width, 0)
-    x = lax.pad(x, np.array(fill, x.dtype), [(0, 0, 0), *margins, (0, 0, 0)])
-    return lax.optimization_barrier(x.reshape(channels, high, stride, wide, stride, batch))
+    margins = (
+        (top, high * stride - top - height, 0),
+        (left * batch, (wide * stride - left - width) * batch, 0),
+    )
+    x = lax.pad(x.reshape(channels, height, -1), np.array(fill, x.dtype), [(0, 0, 0), *margins])
+    return store(x[..., None]).reshape(channels, high, stride, wide, stride, batch)
 
 
 def _taps(folded: jax.Array, window: int) -> list[jax.Array]:

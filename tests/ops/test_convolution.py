@@ -10,7 +10,7 @@ from jax import lax
 
 from cnnlab import ops
 from cnnlab.errors import UsageError
-from cnnlab.ops import products
+from cnnlab.ops import planning, products
 from cnnlab.ops.tiling import Axis
 
 TOLERANCE = 2e-5
@@ -68,13 +68,13 @@ def test_values_and_gradients_match_lax(size, window, strides, padding, channels
     )
 
 
-@pytest.mark.parametrize("method", [products.unrolled, products.winograd])
+@pytest.mark.parametrize("method", [products.UNROLLED, products.WINOGRAD], ids=["unrolled", "winograd"])
 @pytest.mark.parametrize(("window", "tile"), [(3, 4), (3, 2), (5, 4)])
 def test_each_method_is_right_whichever_the_planner_would_pick(method, window, tile):
     rows, columns = (Axis(size, window, 1, window // 2, size, tile) for size in (9, 3))
-    plan = products.Plan(0, method, rows, columns)
+    plan = planning.Plan(0, method, rows, columns)
     assert_same_with_gradients(
-        lambda x, kernel: plan(x.transpose(3, 1, 2, 0), kernel).transpose(3, 1, 2, 0),
+        lambda x, kernel: plan.convolve(x.transpose(3, 1, 2, 0), plan.pack(kernel), 5).transpose(3, 1, 2, 0),
         functools.partial(native, strides=(1, 1), padding="SAME"),
         *normal((2, 9, 3, 4), (window, window, 4, 5)),
     )
@@ -82,8 +82,8 @@ def test_each_method_is_right_whichever_the_planner_would_pick(method, window, t
 
 def test_wide_layers_use_winograd_and_first_layers_do_not():
     axis = Axis(16, 3, 1, 1, 16, 1)
-    assert products.plan(axis, axis, 128, 128, 128).method is products.winograd
-    assert products.plan(axis, axis, 3, 64, 128).method is products.unrolled
+    assert planning.plan(axis, axis, 128, 128, 128).method is products.WINOGRAD
+    assert planning.plan(axis, axis, 3, 64, 128).method is products.UNROLLED
 
 
 def test_jvp_and_vmap_over_kernels():
