@@ -6,12 +6,11 @@ python experiments/depth_degradation.py --dataset=cifar10 --width=1 --steps=6400
 
 import dataclasses
 
+import tables
 from absl import flags
 
 import cnnlab
 from cnnlab import cli
-from cnnlab.models import describe
-from cnnlab.report.tables import format_estimate
 
 cli.define_comparison_flags(flags.FLAGS, seeds=1)
 WIDTH = flags.DEFINE_float("width", 0.25, "The width of all four networks.")
@@ -30,19 +29,8 @@ def main() -> None:
         data = dataclasses.replace(data, validation=data.test)
     table = cnnlab.compare(["plain20", "plain56", "resnet20", "resnet56"], data, **arguments)
 
-    header = "Model", "Training error", "Test error", "Published, on CIFAR-10", "Notes"
-    rows = [
-        [
-            row.label,
-            format_estimate(row.estimate("train_error")),
-            format_estimate(row.estimate("top1_error")),
-            str(describe(row.label).published.get("cifar10", "only plotted")),
-            "; ".join(table.notes(row)),
-        ]
-        for row in table.rows
-    ]
     held_out = "test" if TEST_CURVES.value else "validation"
-    print(f"\n{cnnlab.Grid(header, rows, f'Errors in percent, on {data.name} at width {WIDTH.value:g}.')}")
+    print(f"\n{tables.degradation(table)}")
     print(f"The training and {held_out} curves are in {table.workdir}/report.html")
 
 

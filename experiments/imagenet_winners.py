@@ -4,11 +4,17 @@ python experiments/imagenet_winners.py                    # counts the networks;
 python experiments/imagenet_winners.py --dataset=imagenet/val   # also scores pretrained weights
 """
 
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import tables
 from absl import flags
 
 import cnnlab
-from cnnlab import cli, models
+from cnnlab import cli, files, models
 from cnnlab.report.tables import abbreviate
+from cnnlab.training.run_folder import command, environment
 
 cli.define_data_flags(flags.FLAGS, dataset=None)
 PRETRAINED = flags.DEFINE_list(
@@ -16,7 +22,7 @@ PRETRAINED = flags.DEFINE_list(
     ["timm/vgg16.tv_in1k", "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", "timm/densenet121.tv_in1k"],
     "Hub ids or .safetensors files to score on --dataset, a folder with a subfolder per WordNet id.",
 )
-VALIDATION_IMAGES = 50_000
+WORKDIR = flags.DEFINE_string("workdir", "runs/imagenet_winners", "The folder for the scores.")
 
 
 def published() -> cnnlab.Grid:
@@ -51,22 +57,20 @@ def published() -> cnnlab.Grid:
     return cnnlab.Grid(header, rows, caption)
 
 
-def measured(dataset: str) -> cnnlab.Grid:
-    rows, caption = [], "Measured here, with one crop. These weights were trained after the papers."
+def measure(dataset: str) -> dict[str, Any]:
+    scores = {}
     for weights in PRETRAINED.value:
-        scores = cnnlab.evaluate(cnnlab.load_pretrained(weights), dataset, flags.FLAGS.data_dir)
-        rows.append(
-            [weights, f"{scores.test_examples:,}", f"{scores.top1_error:.2f}", f"{scores.top5_error:.2f}"]
-        )
-    if rows and scores.test_examples != VALIDATION_IMAGES:
-        caption += " This is a sample, not the validation set: do not compare it with published errors."
-    return cnnlab.Grid(["Weights", "Images", "Top-1 %", "Top-5 %"], rows, caption)
+        measured = cnnlab.evaluate(cnnlab.load_pretrained(weights), dataset, flags.FLAGS.data_dir)
+        scores[weights] = dataclasses.asdict(measured)
+    return {"measured": scores, "command": command(), **environment()}
 
 
 def main() -> None:
     print(published(), flush=True)
     if flags.FLAGS.dataset:
-        print(f"\n{measured(flags.FLAGS.dataset)}")
+        record = measure(flags.FLAGS.dataset)
+        files.write_json(Path(WORKDIR.value, "record.json").expanduser(), record)
+        print(f"\n{tables.pretrained(record)}")
 
 
 if __name__ == "__main__":

@@ -5,8 +5,6 @@ python experiments/softmax_baseline.py --dataset=mnist    # the tutorial's run, 
 python experiments/softmax_baseline.py --dataset=cifar10 --lessons=pictures
 """
 
-import shlex
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +17,7 @@ from cnnlab.analysis import backprop, explanations
 from cnnlab.devices import describe_devices
 from cnnlab.errors import check_choice
 from cnnlab.report import figures, pictures
-from cnnlab.training.run_folder import environment
+from cnnlab.training.run_folder import command, environment
 from cnnlab.workflows.solve import Solution
 
 ALL_LESSONS = ["losses", "steps", "pictures"]
@@ -167,8 +165,7 @@ def main() -> None:
     if "pictures" in LESSONS.value:
         measured["pictures"] = draw(data, baseline, rate, folder)
 
-    command = shlex.join(["python", "experiments/softmax_baseline.py", *sys.argv[1:]])
-    record = {"command": command, "dataset": data.name, **settings, "measured": measured, **environment()}
+    record = {"command": command(), "dataset": data.name, **settings, "measured": measured, **environment()}
     files.write_json(folder / "record.json", record)
     print(f"\nSaved in {folder}")
 

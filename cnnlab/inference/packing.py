@@ -16,7 +16,7 @@ Apply = Callable[[Mapping[str, Any], Any], jax.Array]
 
 
 def with_packed_kernels(apply: Apply, variables: Mapping[str, Any]) -> Callable[[np.ndarray], jax.Array]:
-    """`apply` on these variables, compiled. The kernels are packed anew whenever the input's shape changes."""
+    """`apply` on these variables, compiled. The kernels are packed anew for each new shape of input."""
 
     def traced(variables: Mapping[str, Any], pixels: Any, convolve: Callable[..., jax.Array]) -> jax.Array:
         """Hands `convolve` each convolution, except those inside a transform such as `nn.scan`."""

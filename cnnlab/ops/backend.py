@@ -14,7 +14,6 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-
 Map = Callable[[jax.Array], jax.Array]
 
 
@@ -52,12 +51,12 @@ def linear(forward: Map, backward: Map, x: jax.Array) -> jax.Array:
     """
 
     def jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
-        y = function(*primals)
+        y = mapped(*primals)
         return y, jax.linear_transpose(backward, y)(*tangents)[0]
 
-    function = jax.custom_jvp(forward)
-    function.defjvp(jvp)
-    return function(x)
+    mapped: jax.custom_jvp[jax.Array] = jax.custom_jvp(forward)
+    mapped.defjvp(jvp)
+    return mapped(x)
 
 
 def is_slow_in_loops(function: Callable[..., Any], *arguments: Any) -> bool:

@@ -20,6 +20,7 @@ def conv(
     strides: int | Pair = 1,
     padding: int | str | Padding = 0,
     groups: int = 1,
+    *,
     packed: Packed | None = None,
 ) -> jax.Array:
     """Correlates NHWC maps with a [height, width, C / groups, features] kernel.

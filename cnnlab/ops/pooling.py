@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -107,7 +108,9 @@ def _spread(y: jax.Array, window: int, stride: int, chosen: jax.Array | None = N
     places = np.full(((reach + 1) * stride,) * 2, -1, np.int32)
     places[:window, :window] = np.arange(window**2).reshape(window, window)
     grids = [places.reshape(-1, stride, reach + 1, stride)[i, :, None, j, :, None] for i, j in blocks]
-    masks = [grid >= 0 for grid in grids] if chosen is None else map(jnp.equal, neighbours(chosen), grids)
+    masks: Any = (
+        [grid >= 0 for grid in grids] if chosen is None else map(jnp.equal, neighbours(chosen), grids)
+    )
     return functools.reduce(jnp.add, (jnp.where(*pair, 0) for pair in zip(masks, neighbours(y), strict=True)))
 
 

@@ -78,8 +78,8 @@ def join(y: jax.Array, rows: Axis, columns: Axis, batch: int, spare: int = 0) ->
         return y[:, : rows.outputs, : columns.outputs]
 
     def backward(maps: jax.Array) -> jax.Array:
-        sides = (Axis(axis.outputs, axis.tile, axis.tile, 0, axis.tiles, 1) for axis in (rows, columns))
-        blocks = cut(maps, *sides, spare)  # It leaves out the places that lie beyond a tiny map.
+        high, wide = (Axis(axis.outputs, axis.tile, axis.tile, 0, axis.tiles, 1) for axis in (rows, columns))
+        blocks = cut(maps, high, wide, spare)  # It leaves out the places that lie beyond a tiny map.
         return jnp.pad(blocks, [(0, whole - part) for whole, part in zip(y.shape, blocks.shape, strict=True)])
 
     return linear(forward, backward, y)

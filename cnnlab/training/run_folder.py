@@ -5,6 +5,8 @@ import importlib.metadata
 import json
 import os
 import platform
+import shlex
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,11 @@ from cnnlab.training.checkpoints import Checkpoints
 FORMAT_VERSION = 1
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "pillow")
 OWN_NAMES = ("metrics.jsonl", "result.json", "checkpoints", "comparison.json")
+
+
+def command() -> str:
+    """The command line of this process, without the folder of its script."""
+    return shlex.join([Path(sys.argv[0]).name.replace("__main__.py", "cnnlab"), *sys.argv[1:]])
 
 
 def environment() -> dict[str, Any]:

@@ -4,8 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import math
-import shlex
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -20,7 +18,7 @@ from cnnlab.training.augmentation import create_augmentation
 from cnnlab.training.feeds import ResidentFeed, create_feed
 from cnnlab.training.journal import Journal, Saving
 from cnnlab.training.loop import Clock, Ending, Loop
-from cnnlab.training.run_folder import RunFolder, environment
+from cnnlab.training.run_folder import RunFolder, command, environment
 from cnnlab.training.seeds import seeds_at_once
 from cnnlab.training.trainer import Trainer, devices_for
 from cnnlab.workflows.setup import Setup
@@ -113,7 +111,7 @@ class Job:
             **dict.fromkeys((*measured, *(field.name for field in dataclasses.fields(Scores)))),
             "status": "ok",
             "settings": settings_of(setup, seed),
-            "command": shlex.join([Path(sys.argv[0]).name.replace("__main__.py", "cnnlab"), *sys.argv[1:]]),
+            "command": command(),
             **environment(),
         }
 

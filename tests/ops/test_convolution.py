@@ -58,6 +58,7 @@ def pairs(low, high):
 @example((2, 2), (3, 3), (1, 1), "SAME", (40, 48), 1, 16)  # The end of a small VGG.
 @example((12, 12), (3, 3), (1, 1), "SAME", (40, 3), 1, 16)  # A DenseNet layer.
 @example((23, 23), (11, 11), (4, 4), ((2, 2), (2, 2)), (3, 5), 1, 3)  # AlexNet's first.
+@example((16, 16), (3, 3), (1, 1), "SAME", (40, 48), 1, 64)  # Rows of whole pages, so a spare tile.
 def test_values_and_gradients_match_lax(size, window, strides, padding, channels, groups, batch):
     pads = lax.padtype_to_pads(size, window, strides, padding) if isinstance(padding, str) else padding
     assume(all(n + sum(pad) >= k for n, pad, k in zip(size, pads, window, strict=True)))
@@ -78,6 +79,17 @@ def test_each_method_is_right_whichever_the_planner_would_pick(method, window, t
         functools.partial(native, strides=(1, 1), padding="SAME"),
         *normal((2, 9, 3, 4), (window, window, 4, 5)),
     )
+
+
+@pytest.mark.parametrize(("channels", "features", "groups"), [(64, 64, 1), (96, 8, 1), (4, 6, 2)])
+def test_a_packed_kernel_gives_the_same_maps(channels, features, groups):
+    x, kernel = normal((1, 14, 13, channels * groups), (3, 3, channels, features * groups))
+    packed = jax.jit(lambda kernel: ops.pack(x, kernel, 1, "SAME", groups))(kernel)
+    got, wanted = (
+        ops.conv(x, kernel, 1, "SAME", groups, packed=packed),
+        native(x, kernel, (1, 1), "SAME", groups),
+    )
+    assert np.linalg.norm(got - wanted) <= TOLERANCE * np.linalg.norm(wanted)
 
 
 def test_wide_layers_use_winograd_and_first_layers_do_not():

@@ -1,5 +1,7 @@
 import jax
+import jax.test_util
 import numpy as np
+import pytest
 
 from cnnlab import ops
 
@@ -28,3 +30,10 @@ def test_normalize_matches_the_formula():
 def test_local_response_norm_sums_over_neighbouring_channels():
     sums = np.stack([(X[..., max(0, i - 2) : i + 3] ** 2).sum(-1) for i in range(7)], -1)
     np.testing.assert_allclose(ops.local_response_norm(X, alpha=0.1), X / (2 + 0.1 * sums) ** 0.75, rtol=1e-5)
+
+
+@pytest.mark.parametrize("size", [4, 5])
+def test_local_response_norm_has_the_derivatives_of_finite_differences(size):
+    function = jax.jit(lambda x: ops.local_response_norm(x, size, alpha=0.1))
+    with jax.enable_x64():
+        jax.test_util.check_grads(function, (X[:2].astype(np.float64),), order=2)

@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from jax import lax
 
@@ -15,6 +15,9 @@ from cnnlab import ops
     stride=st.integers(1, 3),
     padding=st.integers(0, 1),
 )
+@example((7, 8), 1, 2, 0)  # ResNet's shortcut A.
+@example((5, 4), 3, 1, 1)  # An inception module.
+@example((9, 9), 5, 3, 0)  # GoogLeNet's auxiliary heads.
 def test_values_and_gradients_match_lax_even_with_ties(size, window, stride, padding):
     x = np.random.default_rng(0).integers(-3, 3, (2, *size, 3)).astype(np.float32)
     geometry = (

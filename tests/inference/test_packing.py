@@ -1,0 +1,29 @@
+import flax.linen as nn
+import jax
+import numpy as np
+
+from cnnlab import ops
+from cnnlab.inference.packing import with_packed_kernels
+from cnnlab.layers import Conv, LocalConv
+
+
+class Mixed(nn.Module):
+    """One kernel on maps of two sizes, a layer inside a transform, and one without shared weights."""
+
+    @nn.compact
+    def __call__(self, pixels):
+        shared = Conv(3, 3)
+        x = shared(shared(pixels / 255)[:, 1:, 2:])
+        return LocalConv(2, 3)(nn.remat(Conv)(4, 3)(x))
+
+
+def test_kernels_are_packed_once_for_each_shape_and_change_nothing(monkeypatch):
+    pixels = np.random.default_rng(0).integers(0, 256, (3, 7, 7, 3), np.uint8)
+    variables = jax.jit(Mixed().init)(jax.random.key(0), pixels)
+    wanted = jax.jit(Mixed().apply)(variables, pixels)
+    shapes, pack = [], ops.pack
+    monkeypatch.setattr(ops, "pack", lambda x, *rest: shapes.append(x.shape[:3]) or pack(x, *rest))
+    logits = with_packed_kernels(Mixed().apply, variables)
+    for rows in slice(0, 1), slice(1, 2), slice(1, 3):
+        np.testing.assert_allclose(logits(pixels[rows]), wanted[rows], atol=1e-5)
+    assert shapes == [(1, 7, 7), (1, 6, 5), (2, 7, 7), (2, 6, 5)]
