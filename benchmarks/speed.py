@@ -26,7 +26,7 @@ from cnnlab.training.run_folder import environment
 
 SMALL = "mlp", "lenet5", "alexnet", "vgg11_bn", "googlenet", "resnet20", "resnet18"
 LARGE = "alexnet", "vgg16", "googlenet", "resnet50", "densenet121"
-TRAINING = [*map(Case, SMALL), Case("densenet_bc100", batch=64)]  # DenseNet's paper has that batch.
+TRAINING = [*map(Case, SMALL), Case("densenet_bc100", batch=32)]  # So that all contestants fit in memory.
 SUITES = {
     "train32": TRAINING,
     "bfloat16": [case._replace(dtype="bfloat16") for case in TRAINING],

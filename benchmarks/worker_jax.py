@@ -4,8 +4,10 @@ The modes "cnnlab" and "import" differ in the allocator's settings alone. "seeds
 """
 
 import functools
+import math
 from unittest import mock
 
+import flax.linen as nn
 import jax
 import numpy as np
 import optax
@@ -35,7 +37,7 @@ def prepare(mode: str, case: Case) -> Round:
         # what `nn.Conv` and `nn.max_pool` call.
         mock.patch("jax.lax.platform_dependent", lambda *arguments, cpu, default: default(*arguments)).start()
     if not case.trains:
-        classifier = job.classifier(job.loop.trainer.start(0).state.variables)
+        classifier = job.classifier(random_variables(job.setup.model, images[:1]))
         return timed(lambda: classifier.logits(images[batch]), case.steps)
     if mode == "flax":
         return plain_steps(job.setup.model, images[batch] / np.float32(255), labels[batch], case.steps)
@@ -48,7 +50,21 @@ def prepare(mode: str, case: Case) -> Round:
     return run
 
 
-def plain_steps(model: object, images: np.ndarray, labels: np.ndarray, steps: int) -> Round:
+def random_variables(model: nn.Module, images: np.ndarray) -> dict:
+    """As if from a file, so that no initialiser is compiled."""
+
+    def draw(path: tuple, leaf: jax.ShapeDtypeStruct) -> np.ndarray:
+        if path[-1].key != "kernel":
+            return np.ones(leaf.shape, np.float32)
+        return (
+            np.random.default_rng(0).standard_normal(leaf.shape, np.float32)
+            / math.prod(leaf.shape[:-1]) ** 0.5
+        )
+
+    return jax.tree.map_with_path(draw, jax.eval_shape(model.init, jax.random.key(0), images))
+
+
+def plain_steps(model: nn.Module, images: np.ndarray, labels: np.ndarray, steps: int) -> Round:
     """A jitted step on a batch that is already on the device."""
     parts = {"model": model, "optimizer": optax.sgd(1e-4, 0.9)}
     state = [jax.jit(functools.partial(cnnlab.create_state, **parts))(jax.random.key(0), images)]
