@@ -1,5 +1,6 @@
 """The manual's examples run, its links lead somewhere, and so do the experiment scripts."""
 
+import importlib
 import re
 import subprocess
 import sys
@@ -29,6 +30,15 @@ def test_links_lead_to_files():
     for page in PAGES:
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/results.md"])
+def test_the_tables_are_those_of_the_records(page, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "experiments")
+    text = (ROOT / page).read_text(encoding="utf-8")
+    emptied = re.sub(r"-->\n\n\|.*?<!-- end", "-->\n<!-- end", text, flags=re.DOTALL)
+    assert emptied != text
+    assert importlib.import_module("record").filled(emptied) == text
 
 
 @pytest.mark.slow

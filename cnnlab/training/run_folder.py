@@ -140,7 +140,7 @@ class RunFolder:
 _FINGERPRINTS = {
     "data_fingerprint": "the data has changed (its images, labels or class names)",
     "pretrained_fingerprint": "the pretrained weights have changed",
-    "code": "your {} has changed, or the version of JAX that traces it",
+    "code": "your {} has changed, or the version of JAX or cnnlab that traces it",
 }
 
 
