@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 Round = Callable[[], float]  # Works, and gives the seconds per step.
 SEEDS = 8  # In the mode "seeds".
+MOST_PLAIN_STEPS = 200  # A loop that neither logs nor saves shows its pace in so few.
 
 
 class Case(NamedTuple):
@@ -28,7 +29,7 @@ class Case(NamedTuple):
 def timed(step: Callable[[], object], steps: int, wait: Callable[[], object] = lambda: None) -> Round:
     """Takes some steps now, which compile, and `steps` in each round."""
 
-    def run(count: int = steps) -> float:
+    def run(count: int = min(steps, MOST_PLAIN_STEPS)) -> float:
         started = time.perf_counter()
         for _ in range(count):
             step()

@@ -62,16 +62,12 @@ def start(suite: str, case: Case) -> Race:
     work = count(model, (case.size, case.size, 3)).multiply_adds * case.batch
     per_round, most_steps = (5e12, 2000) if on_gpu else (2e10, 100)  # About a second.
     case = case._replace(steps=max(1, min(most_steps, round(per_round / work))))
-    jax_modes = [
-        "cnnlab",
-        *["import"] * (suite == "train32"),
-        *["seeds"] * (on_gpu and case.size <= 32),
-        "flax",
-    ]
+    waits_for_host = on_gpu and case.size <= 32
+    jax_modes = ["cnnlab", *["import"] * (suite == "train32"), *["seeds"] * waits_for_host, "flax"]
     torch_modes = [
         "channels_last",
         "compile",
-        "graph" if on_gpu else "eager",
+        "graph" if waits_for_host else "eager",
         *["frozen"] * (not case.trains),
     ]
     jax_modes, torch_modes = (
