@@ -15,7 +15,10 @@ from cnnlab.ops import BATCH_AXIS
 T = TypeVar("T")
 HEARTBEAT_SECONDS = 30
 COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
-    "cpu": {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"},
+    "cpu": {
+        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+        "xla_cpu_prefer_vector_width": 512,  # Where the processor has such vectors. XLA stops at 256 bits.
+    },
 }
 
 

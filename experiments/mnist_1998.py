@@ -2,7 +2,7 @@
 training?
 
 python experiments/mnist_1998.py                          # 4,000 digits, 3 passes
-python experiments/mnist_1998.py --dataset=mnist --passes=20 --seeds=3
+python experiments/mnist_1998.py --dataset=mnist --passes=20 --epochs=20 --seeds=3
 """
 
 from typing import Any
