@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 Round = Callable[[], float]  # Works, and gives the seconds per step.
 SEEDS = 8  # In the mode "seeds".
-MOST_PLAIN_STEPS = 200  # A loop that neither logs nor saves shows its pace in so few.
+PLAIN_SECONDS = 1.0  # A loop that neither logs nor saves shows its pace so soon.
 
 
 class Case(NamedTuple):
@@ -27,16 +27,19 @@ class Case(NamedTuple):
 
 
 def timed(step: Callable[[], object], steps: int, wait: Callable[[], object] = lambda: None) -> Round:
-    """Takes some steps now, which compile, and `steps` in each round."""
+    """Takes some steps now, which compile, and up to `steps` in each round."""
 
-    def run(count: int = min(steps, MOST_PLAIN_STEPS)) -> float:
-        started = time.perf_counter()
-        for _ in range(count):
+    def run() -> float:
+        started, count = time.perf_counter(), 0
+        while count < steps and time.perf_counter() - started < PLAIN_SECONDS:
             step()
+            count += 1
         wait()
         return (time.perf_counter() - started) / count
 
-    run(min(steps, 3))
+    for _ in range(min(steps, 3)):
+        step()
+    wait()
     return run
 
 

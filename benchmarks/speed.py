@@ -60,8 +60,8 @@ def start(suite: str, case: Case) -> Race:
     on_gpu = jax.default_backend() == "gpu"
     model = cnnlab.create_model(case.name, case.classes, case.size, case.width)
     work = count(model, (case.size, case.size, 3)).multiply_adds * case.batch
-    per_round, most_steps = (5e12, 2000) if on_gpu else (2e10, 100)  # About a second.
-    case = case._replace(steps=max(1, min(most_steps, round(per_round / work))))
+    per_round, most_steps = (5e12, 2000) if on_gpu else (1e11, 100)  # A second or more.
+    case = case._replace(steps=max(2, min(most_steps, round(per_round / work))))
     waits_for_host = on_gpu and case.size <= 32
     jax_modes = ["cnnlab", *["import"] * (suite == "train32"), *["seeds"] * waits_for_host, "flax"]
     torch_modes = [
