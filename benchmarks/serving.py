@@ -37,7 +37,7 @@ def timed(step: Callable[[], object], steps: int, wait: Callable[[], object] = l
         wait()
         return (time.perf_counter() - started) / count
 
-    for _ in range(min(steps, 3)):
+    for _ in range(2):
         step()
     wait()
     return run

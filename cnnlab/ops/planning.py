@@ -12,7 +12,7 @@ from cnnlab.ops.products import POINTS, UNROLLED, WINOGRAD, Method
 from cnnlab.ops.tiling import Axis, cut, join
 
 # Writing a number to memory and reading it back takes about as long as this many multiply-adds.
-MOVE = 32
+MOVE = 64
 PAGE = 1024  # Numbers in a page of memory.
 
 
@@ -65,7 +65,7 @@ def _candidates(
         yield Plan(patches * (copies + matrix) + packing, UNROLLED, r, c)
         # Six points keep the error near 1e-6. Kernels wider than 3 gain too little from so few.
         if all(a.stride == 1 and a.span <= (6 if a.window <= 3 else len(POINTS) + 1) for a in (r, c)):
-            transforms = points * (MOVE * (2 * channels + features) + outputs * features)
+            transforms = points * (MOVE * (channels + features) + places * channels + outputs * features)
             packing = MOVE * points * pairs * (0.5 if packed else 2)
             yield Plan(patches * (copies + transforms + points * pairs) + packing, WINOGRAD, r, c)
 

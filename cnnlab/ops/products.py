@@ -56,12 +56,13 @@ def _kernel_values(kernel: jax.Array, rows: Axis, columns: Axis) -> jax.Array:
 
 def _multiply_values(weights: jax.Array, patches: jax.Array, rows: Axis, columns: Axis) -> jax.Array:
     def into(axis: Axis) -> np.ndarray:
-        return np.linalg.inv(_evaluation(axis, axis.span)).T[:, axis.places].astype(weights.dtype)
+        return np.linalg.inv(_evaluation(axis, axis.span)).T[:, axis.places]
 
     points, _, channels = weights.shape
     back = np.kron(_evaluation(rows, rows.tile), _evaluation(columns, columns.tile)).T.astype(weights.dtype)
-    values = (into(rows) @ patches.reshape(len(patches), -1)).reshape(rows.span, patches.shape[1], -1)
-    values = np.broadcast_to(into(columns), (rows.span, *into(columns).shape)) @ values
+    # One axis after the other would multiply less, but take a second pass over memory.
+    there = np.kron(into(rows), into(columns)).astype(weights.dtype)
+    values = there @ patches.reshape(there.shape[1], -1)
     return back @ (weights @ values.reshape(points, channels, -1)).reshape(points, -1)
 
 
