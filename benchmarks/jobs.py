@@ -16,7 +16,7 @@ from racing import ALLOCATOR, ratios, spread
 
 import cnnlab
 
-EPOCHS, SEEDS = 3, 5  # The fewest epochs with which both sides stay under 1% error.
+EPOCHS, SEEDS = 3, 5  # With so many epochs both sides end at about 1% error.
 CNNLAB = sys.executable, "-m", "cnnlab"
 Timing = tuple[float, list[float]]  # Seconds, and the test errors that were printed.
 
