@@ -118,7 +118,7 @@ def main() -> None:
         add(Path(workdir))
     for page in PAGES:
         files.write_text(page, filled(page.read_text(encoding="utf-8")))
-    figure = learning_curves(cnnlab.load_comparison(RESULTS / DRAWN), ["train_error", "validation_error"])
+    figure = learning_curves(cnnlab.load_comparison(RESULTS / DRAWN))
     (ROOT / "docs" / f"{DRAWN}.png").write_bytes(png(figure))
 
 
