@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -22,12 +23,21 @@ from cnnlab.models import call_options
 
 Picture = str | Path | Image.Image | np.ndarray
 PREDICTION_BATCH = 32
+MOST_PIXELS_ON_CPU = 8 * 224 * 224  # In one call. More would only take more memory, and be slower.
 
 
 def predict_logits(model: nn.Module, variables: Mapping[str, Any], inputs: jax.Array) -> jax.Array:
     """Any linen module in evaluation mode."""
     with adapt_stock_layers():
         return jnp.asarray(model.apply(variables, inputs, **call_options(model, train=False)), jnp.float32)
+
+
+def _in_parts(function: Callable[[np.ndarray], jax.Array], pixels: np.ndarray) -> np.ndarray:
+    """The parts are equal, so that one compilation serves all."""
+    count, *image = np.shape(pixels)
+    parts = max(1, min(count, math.ceil(count * math.prod(image[:2]) / MOST_PIXELS_ON_CPU)))
+    filled = np.resize(pixels, (parts, math.ceil(count / parts), *image))
+    return np.concatenate([np.asarray(function(part)) for part in filled])[:count]
 
 
 class Prediction(NamedTuple):
@@ -58,10 +68,10 @@ class Classifier:
         return predict_logits(self.model, variables, self.preprocessing.normalize(pixels))
 
     @functools.cached_property
-    def _compiled(self) -> Callable[[np.ndarray], jax.Array]:
+    def _compiled(self) -> Callable[[np.ndarray], Any]:
         variables = jax.device_put(self.variables)
         if jax.default_backend() == "cpu":
-            return with_packed_kernels(self.apply, variables)
+            return functools.partial(_in_parts, with_packed_kernels(self.apply, variables))
         return functools.partial(jax.jit(self.apply), variables)
 
     def logits(self, pixels: np.ndarray) -> np.ndarray:

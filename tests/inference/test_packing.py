@@ -2,7 +2,8 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from cnnlab import ops
+from cnnlab import Preprocessing, ops
+from cnnlab.inference import classifier
 from cnnlab.inference.packing import with_packed_kernels
 from cnnlab.layers import Conv, LocalConv
 
@@ -27,3 +28,22 @@ def test_kernels_are_packed_once_for_each_shape_and_change_nothing(monkeypatch):
     for rows in slice(0, 1), slice(1, 2), slice(1, 3):
         np.testing.assert_allclose(logits(pixels[rows]), wanted[rows], atol=1e-5)
     assert shapes == [(1, 7, 7), (1, 6, 5), (2, 7, 7), (2, 6, 5)]
+
+
+def test_a_large_batch_goes_through_in_equal_parts(monkeypatch):
+    sizes = []
+
+    class Small(nn.Module):
+        @nn.compact
+        def __call__(self, images):
+            sizes.append(len(images))
+            return Conv(2, 3)(images).mean((1, 2))
+
+    pixels = np.random.default_rng(0).integers(0, 256, (7, 5, 5, 3), np.uint8)
+    variables = jax.jit(Small().init)(jax.random.key(0), pixels / 255)
+    network = classifier.Classifier(Small(), variables, Preprocessing(5, 5), ("a", "b"))
+    wanted = jax.jit(network.apply)(variables, pixels)
+    sizes.clear()
+    monkeypatch.setattr(classifier, "MOST_PIXELS_ON_CPU", 3 * 5 * 5)
+    np.testing.assert_allclose(network.logits(pixels), wanted, atol=1e-5)
+    assert set(sizes) == {3 if jax.default_backend() == "cpu" else 7}
