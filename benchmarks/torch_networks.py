@@ -111,13 +111,6 @@ def lenet5(size: int, channels: int, classes: int, width: float) -> nn.Module:
     return nn.Sequential(*layers, nn.Flatten(), f6, ScaledTanh(), RBF(classes))
 
 
-def lenet5_modern(size: int, channels: int, classes: int, width: float) -> nn.Module:
-    layers = [conv_relu(channels, 6, 5, padding=max(0, 32 - size) // 2), nn.MaxPool2d(2)]
-    layers += [conv_relu(6, 16, 5, padding=0), nn.MaxPool2d(2), nn.Flatten()]
-    dense = [nn.Linear(flat_size(layers, channels, size), 120), relu(), nn.Linear(120, 84), relu()]
-    return nn.Sequential(*layers, *dense, nn.Linear(84, classes))
-
-
 def alexnet(size: int, channels: int, classes: int, width: float) -> nn.Module:
     a, b, c, units = (scaled(maps, width, 2) for maps in (96, 256, 384, 1024 if size <= 64 else 4096))
     lrn = functools.partial(nn.LocalResponseNorm, 5, alpha=5e-4, k=2.0)
@@ -278,7 +271,6 @@ def densenet(
 NETWORKS: dict[str, Callable[[int, int, int, float], nn.Module]] = {
     "mlp": mlp,
     "lenet5": lenet5,
-    "lenet5_modern": lenet5_modern,
     "alexnet": alexnet,
     "vgg11_bn": functools.partial(vgg, (1, 1, 2, 2, 2), True),
     "vgg16": functools.partial(vgg, (2, 2, 3, 3, 3), False),

@@ -11,6 +11,8 @@ import filelock
 
 from cnnlab.errors import UsageError
 
+Location = str | os.PathLike[str]
+
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
@@ -23,14 +25,15 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
-def write_text(path: str | os.PathLike[str], text: str, encoding: str = "utf-8") -> None:
+def write_text(path: Location, text: str, encoding: str = "utf-8") -> None:
     """Replaces a file in one move."""
     path = Path(path).expanduser()
-    draft = path.with_name(f".{path.name}.draft")
     with writing(path):
         if path.exists() and not path.is_file():  # A device or pipe, such as /dev/stdout.
             path.write_text(text, encoding)
             return
+        path = path.resolve()  # A link stays a link.
+        draft = path.with_name(f".{path.name}.draft")
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
@@ -42,7 +45,7 @@ def write_text(path: str | os.PathLike[str], text: str, encoding: str = "utf-8")
             draft.unlink(missing_ok=True)
 
 
-def write_json(path: str | os.PathLike[str], value: Any) -> None:
+def write_json(path: Location, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
 
 

@@ -14,7 +14,7 @@ from absl import flags
 import cnnlab
 from cnnlab import cli, files, models
 from cnnlab.report.tables import abbreviate
-from cnnlab.training.run_folder import command, environment
+from cnnlab.training.provenance import command, environment
 
 cli.define_data_flags(flags.FLAGS, dataset=None)
 PRETRAINED = flags.DEFINE_list(

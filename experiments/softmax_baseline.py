@@ -17,7 +17,7 @@ from cnnlab.analysis import backprop, explanations
 from cnnlab.devices import describe_devices
 from cnnlab.errors import check_choice
 from cnnlab.report import figures, pictures
-from cnnlab.training.run_folder import command, environment
+from cnnlab.training.provenance import command, environment
 from cnnlab.workflows.solve import Solution
 
 ALL_LESSONS = ["losses", "steps", "pictures"]

@@ -84,7 +84,8 @@ def gather(classifier: Classifier, pixels: np.ndarray, split: Split | None = Non
 
 def fitted(classifier: Classifier, split: Split, positions: Sequence[int]) -> list[np.ndarray]:
     """Some of a split's images, as the classifier sees them."""
-    return [classifier.preprocessing.views(split.picture(i), split.describe(i))[0] for i in positions]
+    preprocessing = classifier.preprocessing.for_split(split)
+    return [preprocessing.views(split.picture(i), split.describe(i))[0] for i in positions]
 
 
 def _errors(classifier: Classifier, split: Split) -> Errors:

@@ -57,6 +57,7 @@ def recipe(values: FlagValues) -> None:
 
     entry = cnnlab.Entry(values.model, recipe=values.recipe, recipe_options=groups.recipe_options(values))
     dataset = values.dataset and cnnlab.load_dataset(values.dataset, values.data_dir)
-    for name, value in dataclasses.asdict(resolve_recipe(entry, dataset)).items():
-        if name != "name":
+    resolved = resolve_recipe(entry, dataset)
+    for name, value in dataclasses.asdict(resolved).items():
+        if name not in ("name", "epochs" if resolved.steps else "steps"):
             print(f"{name}={value}".replace(" ", ""))

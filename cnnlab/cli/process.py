@@ -70,7 +70,7 @@ def keep_freed_memory() -> None:
 def _cache_compilations() -> None:
     import jax
 
-    from cnnlab.training.run_folder import processor
+    from cnnlab.training.provenance import processor
 
     if jax.config.values["jax_compilation_cache_dir"] is None:
         # Code for one processor may not run on another that shares the home folder.

@@ -1,6 +1,7 @@
 """The commands that train, and the one that builds their table again."""
 
 import sys
+from pathlib import Path
 
 from absl import flags
 from absl.flags import FlagValues
@@ -29,17 +30,20 @@ def train(values: FlagValues) -> None:
     from cnnlab.report.tables import format_result
 
     arguments = groups.training_arguments(values)
-    if values.pretrained and cnnlab.Entry(values.pretrained).kind != "pretrained":
+    weights = values.pretrained
+    if weights and "/" not in weights and Path(weights).is_dir():
+        weights = f"./{weights}"
+    if weights and cnnlab.Entry(weights).kind != "pretrained":
         raise UsageError(
             "--pretrained takes a hub id, such as timm/resnet18.a1_in1k, or a .safetensors file."
         )
-    if values.pretrained and values.model:
+    if weights and values.model:
         arguments["model_options"]["model"] = values.model  # Names the architecture of the weights.
-    if not (values.pretrained or values.model):
+    if not (weights or values.model):
         raise UsageError(
             "Name a --model, such as lenet5, or --pretrained weights. `cnnlab models` lists the models."
         )
-    run = cnnlab.train(values.pretrained or values.model, seed=values.seed, **arguments)
+    run = cnnlab.train(weights or values.model, seed=values.seed, **arguments)
     if is_writer():
         print(format_result(run.result["model"], run.result))
 

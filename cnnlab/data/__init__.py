@@ -4,7 +4,7 @@ from cnnlab.data import augment
 from cnnlab.data.augment import color_components
 from cnnlab.data.batches import evaluation_batches, prepare, training_batches
 from cnnlab.data.dataset import Dataset
-from cnnlab.data.images import find_images, read_image
+from cnnlab.data.images import find_images
 from cnnlab.data.loading import DATASET_NAMES, load_dataset, load_test_split
 from cnnlab.data.order import batch_indices
 from cnnlab.data.preprocessing import Preprocessing
@@ -25,6 +25,5 @@ __all__ = [
     "load_dataset",
     "load_test_split",
     "prepare",
-    "read_image",
     "training_batches",
 ]

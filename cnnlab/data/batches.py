@@ -40,9 +40,9 @@ class FittedSplit(ArraySplit):
 def prepare(split: Split, preprocessing: Preprocessing, crop: str = "center") -> Split:
     """An `ArraySplit` at the network's size, unless crops are random or it would pass 1 GiB."""
     check_choice("crop", crop, CROPS)
+    original, preprocessing = _source(split, preprocessing)
     if crop == "center" and _fitted_images(split, preprocessing) is not None:
         return split
-    original = _original(split)
     if crop != "center" or len(split) * np.prod(preprocessing.shape) > DECODE_ONCE_BYTES:
         return LazySplit.over(original, split.labels)
     return FittedSplit(
@@ -85,8 +85,8 @@ def training_batches(
     """
     check_choice("crop", crop, CROPS)
     part = _host_part(batch_size, shard)
+    original, preprocessing = _source(split, preprocessing)
     fitted = _fitted_images(split, preprocessing) if crop == "center" else None
-    original = _original(split)
 
     def load(number: int) -> np.ndarray:
         step, slot = divmod(number, len(part))
@@ -123,8 +123,8 @@ def evaluation_batches(
     if crops not in (1, 2, 10):
         raise UsageError(f"crops must be 1, 2 or 10, not {crops}.")
     part = _host_part(batch_size, shard)
+    original, preprocessing = _source(split, preprocessing)
     fitted = _fitted_images(split, preprocessing) if crops < 10 else None
-    original = _original(split)
     mine = np.flatnonzero(np.isin(np.arange(len(split)) % batch_size, part))
     unmirrored = max(1, crops // 2)
 
@@ -177,8 +177,10 @@ def _host_part(batch_size: int, shard: tuple[int, int]) -> range:
     return range(host * batch_size // hosts, (host + 1) * batch_size // hosts)
 
 
-def _original(split: Split) -> Split:
-    return split.original if isinstance(split, FittedSplit) else split
+def _source(split: Split, preprocessing: Preprocessing) -> tuple[Split, Preprocessing]:
+    """The images as they came, and how to fit them."""
+    original = split.original if isinstance(split, FittedSplit) else split
+    return original, preprocessing.for_split(original)
 
 
 def _unscaled(preprocessing: Preprocessing) -> Preprocessing:

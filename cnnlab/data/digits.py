@@ -4,6 +4,8 @@ MNIST's digits are light on black, scaled to fit a 20x20 box, and placed in a 28
 of mass. A network trained on them gives confident nonsense on anything else.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 import scipy  # Loads `scipy.ndimage` on first use.
 from PIL import Image, ImageOps
@@ -39,6 +41,17 @@ def look_like_mnist(images: np.ndarray) -> bool:
     return bool(
         images.any() and dark_border(images).mean() > 0.8 and in_mnist_form(images, usual_box(images))
     )
+
+
+def are_light_on_dark(pictures: Iterable[Image.Image]) -> bool:
+    """Whether the pictures are opaque and 28x28, and on the whole no darker inside than at the border."""
+    contrast = 0.0
+    for picture in pictures:
+        if picture.size != (SIDE, SIDE) or picture.mode == "RGBA":
+            return False
+        pixels = np.asarray(picture)
+        contrast += pixels[1:-1, 1:-1].mean() - pixels.mean()
+    return contrast >= 0
 
 
 def usual_box(images: np.ndarray) -> int:

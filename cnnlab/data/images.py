@@ -23,11 +23,6 @@ SUFFIXES = (
 SYSTEM_NAMES = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini")
 
 
-def read_image(path: str | os.PathLike[str]) -> Image.Image:
-    """The file as an upright RGB image, with white behind anything transparent."""
-    return flatten(decode(path, str(path)), "RGB")
-
-
 def decode(file: str | os.PathLike[str] | IO[bytes], name: str, min_side: int | None = None) -> Image.Image:
     """The file as an upright image of mode L, RGB or RGBA.
 

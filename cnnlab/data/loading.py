@@ -14,10 +14,10 @@ from cnnlab.data.folders import PARTS, read_classes, split_folders
 from cnnlab.data.npz import read_npz
 from cnnlab.data.splits import Split
 from cnnlab.errors import UsageError, check_choice
+from cnnlab.files import Location
 
 DATASET_NAMES = ("mnist_5k", "mnist", "fashion_mnist", *cifar.LAYOUTS)
 
-Location = str | os.PathLike[str]
 # Each split, with the class names that its labels index.
 Parts = dict[str, tuple[tuple[str, ...], Split]]
 
@@ -48,7 +48,8 @@ def load_dataset(
         return load(source, _data_folder(data_dir) / source.removesuffix("_coarse"))
     parts = _read_parts(source, data_dir)
     if not _is_tfds(source):
-        return _assemble(Path(source).expanduser().resolve().name, parts, seed)
+        name = Path(source).expanduser().resolve().name
+        return _assemble("./" * (name in DATASET_NAMES) + name, parts, seed)
     # Colour alone does not settle it: TFDS also has house numbers and road signs.
     mirrorable = str(source).removeprefix(tfds.PREFIX).startswith(tfds.MIRRORABLE)
     return dataclasses.replace(_assemble(str(source), parts, seed), mirrorable=mirrorable)

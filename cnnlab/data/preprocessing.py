@@ -26,6 +26,7 @@ SCALINGS = {
 }
 PHOTOGRAPH_SIDE = 224
 STATISTICS_SAMPLE = 512
+FORM_SAMPLE = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,21 +117,30 @@ class Preprocessing:
         box = crops.random_box(crop, picture.size, self.size, random)
         return np.asarray(picture.resize(self.size, self._resample, box)).reshape(self.shape)
 
+    def for_split(self, split: Split) -> Self:
+        """A split that has MNIST's form as a whole keeps every image as it is, the odd or noisy ones too."""
+        if not self.light_on_dark:
+            return self
+        few = split.spread(FORM_SAMPLE)
+        is_ready = digits.are_light_on_dark(map(few.picture, range(len(few))))
+        return dataclasses.replace(self, light_on_dark=not is_ready)
+
     def leaves_unchanged(self, images: np.ndarray) -> bool:
-        """Whether `fit` would return each of these NHWC images as it is."""
+        """Whether `fit` is sure to return each of these NHWC images as it is."""
         return (
             images.shape[1:] == self.shape
             and self.resize in (None, min(self.size))
-            and (not self.light_on_dark or digits.in_mnist_form(images, self.ink_box))
+            and not self.light_on_dark
         )
 
     def sample(self, split: Split) -> np.ndarray:
         """Fitted images for statistics: all of them if that is free, else an even sample."""
-        if isinstance(split, ArraySplit) and self.leaves_unchanged(split.images):
+        fitting = self.for_split(split)
+        if isinstance(split, ArraySplit) and fitting.leaves_unchanged(split.images):
             return split.images
         few = split.spread(STATISTICS_SAMPLE)
         side = self.resize or max(self.size)
-        return np.concatenate([self.views(few.picture(i, side), few.describe(i)) for i in range(len(few))])
+        return np.concatenate([fitting.views(few.picture(i, side), few.describe(i)) for i in range(len(few))])
 
     @property
     def _resample(self) -> Image.Resampling:

@@ -93,9 +93,9 @@ class Classifier:
                 predictions.append([Prediction(int(i), self.class_names[i], float(row[i])) for i in best])
         return predictions
 
-    @staticmethod
-    def _as_list(pictures: Any) -> list[Picture]:
+    def _as_list(self, pictures: Any) -> list[Picture]:
         if isinstance(pictures, np.ndarray | jax.Array):
-            is_one = pictures.ndim == 2 or (pictures.ndim == 3 and pictures.shape[-1] <= 4)
+            has_channels = pictures.shape[-1] <= 4 or len(pictures) == self.preprocessing.channels
+            is_one = pictures.ndim == 2 or (pictures.ndim == 3 and has_channels)
             return [np.asarray(pictures)] if is_one else list(np.asarray(pictures))
         return [pictures] if isinstance(pictures, str | os.PathLike | Image.Image) else list(pictures)  # type: ignore[list-item]

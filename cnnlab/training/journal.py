@@ -15,10 +15,9 @@ from cnnlab.training.run_folder import RunFolder
 
 @dataclasses.dataclass(frozen=True)
 class Saving:
-    """When to save a checkpoint, besides on Ctrl-C, on SIGTERM and at the end, and what else to write."""
+    """When to save a checkpoint, besides by the clock, on a signal and at the end, and what else to write."""
 
     every_steps: int | None = None
-    every_seconds: float = 120
     tensorboard: bool = False
 
     def __post_init__(self) -> None:

@@ -23,6 +23,7 @@ from cnnlab.training.seeds import Together
 from cnnlab.training.trainer import Carry, Trainer
 
 SECONDS_PER_ROUND = 1.5  # How long the loop may go without looking up.
+SECONDS_PER_CHECKPOINT = 120
 MOST_VALIDATIONS = 100
 FEWEST_LOG_POINTS = 40
 
@@ -148,7 +149,7 @@ class Loop:
             if self.validate and records:
                 progress.validated(records)
 
-            is_due = time.monotonic() - saved_at >= saving.every_seconds
+            is_due = time.monotonic() - saved_at >= SECONDS_PER_CHECKPOINT
             wanted = SECONDS_PER_ROUND / seconds_per_step if clock.timed_steps else 1
             stop, timer, pace = map(int, largest([max(received, default=0), is_due, max(1, wanted)]))
             is_due = timer > 0 or (saving.every_steps is not None and clock.step % saving.every_steps == 0)

@@ -1,54 +1,18 @@
 """What a run keeps on disk. The format is described in docs/run_folder.md."""
 
 import contextlib
-import importlib.metadata
 import json
 import os
-import platform
-import shlex
-import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
-
-import cnnlab
 from cnnlab import files
 from cnnlab.errors import UsageError
 from cnnlab.training.checkpoints import Checkpoints
 
 FORMAT_VERSION = 1
-LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "pillow")
 OWN_NAMES = ("metrics.jsonl", "result.json", "checkpoints", "comparison.json")
-
-
-def command() -> str:
-    """The command line of this process, without the folder of its script."""
-    return shlex.join([Path(sys.argv[0]).name.replace("__main__.py", "cnnlab"), *sys.argv[1:]])
-
-
-def environment() -> dict[str, Any]:
-    """The library versions and the hardware of this process."""
-    versions = {name: importlib.metadata.version(name) for name in LIBRARIES}
-    hardware = {
-        "backend": jax.default_backend(),
-        "device": jax.local_devices()[0].device_kind,
-        "devices": jax.device_count(),
-        "hosts": jax.process_count(),
-        "processor": processor(),
-        "cores": os.cpu_count(),
-    }
-    return {
-        "versions": {"cnnlab": cnnlab.__version__, "python": platform.python_version(), **versions},
-        "hardware": hardware,
-    }
-
-
-def processor() -> str:
-    with contextlib.suppress(OSError, IndexError):
-        return Path("/proc/cpuinfo").read_text().split("model name")[1].split("\n")[0].strip("\t :")
-    return platform.machine()
 
 
 def read_versioned(path: Path) -> dict[str, Any]:
@@ -65,7 +29,7 @@ def read_versioned(path: Path) -> dict[str, Any]:
 
 
 class RunFolder:
-    """One run's files. None of them names the folder's own path, so it can be moved."""
+    """One run's files. None of them depends on the folder's own path, so it can be moved."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
@@ -93,10 +57,12 @@ class RunFolder:
         except ValueError as error:
             raise UsageError(f"{self._metrics} is damaged: {error}. Restore it, or delete it.") from error
 
-    def check(self, settings: Mapping[str, Any]) -> None:
-        """Refuses a folder that holds anything but a run with these settings."""
+    def check(self, config: Mapping[str, Any]) -> None:
+        """Refuses a folder that holds anything but a run with these settings and this preprocessing."""
         if self._config.exists():
-            if changes := differences(self.config()["settings"], json.loads(json.dumps(settings))):
+            old, new = self.config(), json.loads(json.dumps(config))
+            changes = differences(old["settings"], new["settings"])
+            if changes := changes or differences(old["preprocessing"], new["preprocessing"]):
                 raise UsageError(
                     f"{self.path} holds a different run: {'; '.join(changes)}. "
                     "Use another --workdir, or the settings that made it."
@@ -111,7 +77,7 @@ class RunFolder:
         A run that fails before it has saved anything leaves no trace, so the mended command is not refused.
         """
         with files.exclusive(self.path):
-            self.check(config["settings"])
+            self.check(config)
             if not self._config.exists():
                 files.write_json(self._config, {"format_version": FORMAT_VERSION, **config})
             try:

@@ -55,6 +55,16 @@ def create_state(
     )
 
 
+def variable_shapes(model: nn.Module, image_shape: tuple[int, ...]) -> dict[str, Any]:
+    """The shapes and types of what `model.apply` takes. Nothing is computed."""
+
+    def create() -> TrainState:
+        images = jnp.zeros((2, *image_shape))
+        return create_state(jax.random.key(0), images, model=model, optimizer=optax.identity())
+
+    return jax.eval_shape(create).variables
+
+
 def train_step(
     state: TrainState,
     images: jax.Array,

@@ -11,9 +11,10 @@ import numpy as np
 from cnnlab.data import ArraySplit, Dataset, augment
 from cnnlab.devices import on_writer
 from cnnlab.errors import UsageError
+from cnnlab.files import Location
 from cnnlab.inference import Scores, score, split_logits
-from cnnlab.training.run_folder import RunFolder
-from cnnlab.workflows.runs import Location, Run
+from cnnlab.training.run_folder import OWN_NAMES, RunFolder
+from cnnlab.workflows.runs import Run
 from cnnlab.workflows.train import train
 
 DISTORTED_AT_ONCE = 500
@@ -49,6 +50,8 @@ def boost(
     """
     if not isinstance(data.train, ArraySplit):
         raise UsageError("Boosting needs a data set that is held in memory, such as mnist.")
+    if workdir is not None:
+        on_writer(lambda: _check_folder(RunFolder(workdir)))
     seed, arguments = arguments.get("seed", 0), arguments | {"validation_size": 0}
     runs = [train(model, data, workdir=workdir and Path(workdir, "first"), **arguments)]
     arguments |= {"epochs": None, "steps": runs[0].result["steps"]}
@@ -72,6 +75,12 @@ def boost(
     if workdir is not None:
         on_writer(lambda: RunFolder(workdir).finish(boosted.result))
     return boosted
+
+
+def _check_folder(folder: RunFolder) -> None:
+    taken = [name for name in ("config.json", *OWN_NAMES) if (folder.path / name).exists()]
+    if taken and (taken != ["result.json"] or "members" not in (folder.result() or {})):
+        raise UsageError(f"{folder.path} holds {taken[0]} but no boosted run. Use another workdir.")
 
 
 def _with_distorted_copies(split: ArraySplit, copies: int, seed: int) -> ArraySplit:

@@ -16,6 +16,7 @@ from cnnlab.analysis.comparison import Row
 from cnnlab.data import Dataset, load_dataset
 from cnnlab.devices import default_dtype, describe_devices, is_writer, on_writer
 from cnnlab.errors import ModelError, UsageError
+from cnnlab.files import Location
 from cnnlab.report.tables import format_result
 from cnnlab.training import Recipe
 from cnnlab.training.journal import Saving
@@ -25,10 +26,9 @@ from cnnlab.training.run_folder import FORMAT_VERSION, RunFolder
 from cnnlab.training.step import Augment
 from cnnlab.workflows import fingerprints
 from cnnlab.workflows.entries import Entry
-from cnnlab.workflows.job import Job, settings_of
+from cnnlab.workflows.job import Job, config_of
 from cnnlab.workflows.lineup import lineup
 from cnnlab.workflows.rows import is_sweep, settle_rows
-from cnnlab.workflows.runs import Location
 from cnnlab.workflows.setup import Setup, set_up
 from cnnlab.workflows.table import MANIFEST, Table, check_folder
 from cnnlab.workflows.train import choose_folder, create_entry, folder_name
@@ -150,7 +150,7 @@ def _claim(
     for label, setup in setups.items():
         if isinstance(setup, Setup):
             for seed in range(seeds):
-                RunFolder(folder / names[label] / f"seed{seed}").check(settings_of(setup, seed))
+                RunFolder(folder / names[label] / f"seed{seed}").check(config_of(setup, seed))
 
 
 def _write_manifest(table: Table, names: Mapping[str, str], seeds: int, fingerprint: str) -> None:

@@ -1,11 +1,7 @@
 """What to train: one row of a comparison, and how names become such rows."""
 
 import dataclasses
-import importlib
-import inspect
 import itertools
-import sys
-import types
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -13,7 +9,7 @@ from typing import Any, Literal, Self
 import flax.linen as nn
 import optax
 
-from cnnlab.errors import UsageError, check_choice
+from cnnlab.errors import UsageError
 from cnnlab.training import Recipe
 from cnnlab.training.losses import Loss
 from cnnlab.training.recipe import RECIPE_OPTIONS
@@ -63,7 +59,7 @@ class Entry:
 
     @property
     def name(self) -> str:
-        """What records call the model. It holds no path, so files can move."""
+        """What records call the model. A file's path is left out, so it can move."""
         if isinstance(self.model, nn.Module):
             return type(self.model).__name__
         return Path(self.model).name if self.model.endswith(".safetensors") else self.model.rpartition(":")[2]
@@ -96,54 +92,3 @@ def swept(entry: Entry, sweep: Mapping[str, Sequence[Any]]) -> list[Entry]:
     return [
         entry.vary(**dict(zip(sweep, values, strict=True))) for values in itertools.product(*sweep.values())
     ]
-
-
-def user_module(model: str | nn.Module, options: Mapping[str, Any], **offered: Any) -> nn.Module:
-    """The module that the user gave or named. A class or function gets those of `offered` that it takes."""
-    maker = _import(model) if isinstance(model, str) else model
-    is_module = isinstance(maker, nn.Module)
-    if not callable(maker):
-        raise UsageError(f"{model} must be a linen module, its class, or a function that returns one.")
-    takes = inspect.signature(type(maker) if is_module else maker).parameters
-    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in takes.values()):
-        for option in options:
-            check_choice("model option", option, [name for name in takes if name not in ("parent", "name")])
-    if is_module:
-        return maker.clone(**options)
-    try:
-        module = maker(**{**{key: value for key, value in offered.items() if key in takes}, **options})
-    except TypeError as error:
-        raise UsageError(f"Cannot build {model}: {error}. Pass its arguments with --model_option.") from error
-    if not isinstance(module, nn.Module):
-        raise UsageError(f"{model} gives a {type(module).__name__}, not a flax.linen.Module.")
-    return module
-
-
-def _import(spec: str) -> Any:
-    where, _, name = spec.rpartition(":")
-    if not where:
-        raise UsageError(f"Name the module in the file too, as in {spec}:MyNet.")
-    path = Path(where).expanduser().resolve()
-    if where.endswith(".py") and not path.is_file():
-        raise UsageError(f"There is no file {where!r}.")
-    # As under `python file.py` or `python -m`, the file's neighbours or the current folder can be imported.
-    folder = str(path.parent if where.endswith(".py") else Path.cwd())
-    sys.path.insert(0, folder)
-    try:
-        module = _run_file(path) if where.endswith(".py") else importlib.import_module(where)
-    except Exception as error:
-        raise UsageError(f"Cannot import {where}: {type(error).__name__}: {error}") from error
-    finally:
-        sys.path.remove(folder)
-    own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
-    if not hasattr(module, name):
-        check_choice(f"name in {where}", name, own)
-    return getattr(module, name)
-
-
-def _run_file(path: Path) -> Any:
-    module = types.ModuleType(f"cnnlab_user_{path.stem}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module  # Dataclasses look their module up by name.
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    return module

@@ -11,11 +11,12 @@ from cnnlab import files
 from cnnlab.analysis.findings import Findings, fitted, gather
 from cnnlab.data import DATASET_NAMES, Dataset, Split, load_dataset, load_test_split
 from cnnlab.errors import UsageError
+from cnnlab.files import Location
 from cnnlab.inference import Classifier
 from cnnlab.inference.classifier import Picture
 from cnnlab.report.explanation_page import explanation_page
 from cnnlab.training.run_folder import RunFolder
-from cnnlab.workflows.runs import Location, Run, load_run, named_dataset
+from cnnlab.workflows.runs import Run, load_run, named_dataset
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

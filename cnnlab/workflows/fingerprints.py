@@ -8,7 +8,7 @@ import functools
 import hashlib
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import flax.linen as nn
@@ -16,10 +16,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.extend.core import Literal
 
 from cnnlab.devices import is_key
 from cnnlab.models import call_options
-from cnnlab.training import create_state
+from cnnlab.training.step import create_state, variable_shapes
 from cnnlab.workflows.entries import Entry
 
 
@@ -50,9 +51,8 @@ def of_code(
 
     def network(key: jax.Array, images: jax.Array) -> Any:
         state = create_state(key, images, model=model, optimizer=optax.identity())
-        return model.apply(
-            state.variables, images, **call_options(model, True), rngs={"params": key}, mutable=True
-        )
+        run = functools.partial(model.apply, state.variables, images, rngs={"params": key}, mutable=True)
+        return [run(**call_options(model, train)) for train in (True, False)]
 
     def update(params: Any) -> Any:
         optimizer = optax.with_extra_args_support(entry.optimizer)
@@ -62,8 +62,7 @@ def of_code(
     if entry.kind == "user":
         hashes["model"] = _of_function(network, key, images)
     if entry.optimizer:
-        initial = functools.partial(create_state, model=model, optimizer=optax.identity())
-        hashes["optimizer"] = _of_function(update, jax.eval_shape(initial, key, images).params)
+        hashes["optimizer"] = _of_function(update, variable_shapes(model, image_shape)["params"])
     if entry.loss:
         hashes["loss"] = _of_function(entry.loss, jax.ShapeDtypeStruct((2, classes), jnp.float32), labels)
     if entry.augment:
@@ -73,4 +72,13 @@ def of_code(
 
 def _of_function(function: Callable[..., Any], *arguments: Any) -> str:
     traced = jax.make_jaxpr(function)(*arguments)
-    return of_arrays(traced.consts, re.sub(r"0x[0-9a-f]+| at \S+:\d+", "", str(traced)))
+    return of_arrays(list(_constants(traced)), re.sub(r"0x[0-9a-f]+| at \S+:\d+", "", str(traced)))
+
+
+def _constants(traced: Any) -> Iterator[Any]:
+    """The arrays of a trace, which its text leaves out. An inner `jit` or loop has its own."""
+    yield from getattr(traced, "consts", ())
+    for equation in getattr(traced, "eqns", ()):
+        yield from (x.val for x in equation.invars if isinstance(x, Literal) and np.ndim(x.val))
+        for inner in jax.tree.leaves(list(equation.params.values())):
+            yield from _constants(inner)

@@ -18,7 +18,8 @@ from cnnlab.training.augmentation import create_augmentation
 from cnnlab.training.feeds import ResidentFeed, create_feed
 from cnnlab.training.journal import Journal, Saving
 from cnnlab.training.loop import Clock, Ending, Loop
-from cnnlab.training.run_folder import RunFolder, command, environment
+from cnnlab.training.provenance import command, environment
+from cnnlab.training.run_folder import RunFolder
 from cnnlab.training.seeds import seeds_at_once
 from cnnlab.training.trainer import Trainer, devices_for
 from cnnlab.workflows.setup import Setup
@@ -62,7 +63,7 @@ class Job:
         with contextlib.ExitStack() as held:
             for seed, workdir in workdirs.items():
                 journal = Journal(RunFolder(workdir) if workdir else None, self._saving)
-                if finished := held.enter_context(journal.open(self._config(seed))):
+                if finished := held.enter_context(journal.open(config_of(self.setup, seed))):
                     outcomes[seed] = Outcome(finished, journal.history, None)
                 else:
                     journals[seed] = journal
@@ -83,17 +84,6 @@ class Job:
             result |= {"status": "diverged", "message": str(error)}
         journal.finish(result)
         return Outcome(result, journal.history, variables)
-
-    def _config(self, seed: int) -> dict[str, Any]:
-        setup = self.setup
-        return {
-            "settings": settings_of(setup, seed),
-            "dataset": setup.dataset.name,
-            "architecture": None if setup.entry.kind == "user" else setup.architecture,
-            "preprocessing": dataclasses.asdict(setup.preprocessing),
-            "class_names": setup.dataset.class_names,
-            **environment(),
-        }
 
     def _describe(self, seed: int) -> dict[str, Any]:
         setup, examples = self.setup, len(self.setup.dataset.train)
@@ -189,6 +179,17 @@ class Job:
 
 def _has_ended(workdir: Path | None) -> bool:
     return workdir is not None and RunFolder(workdir).result() is not None
+
+
+def config_of(setup: Setup, seed: int) -> dict[str, Any]:
+    return {
+        "settings": settings_of(setup, seed),
+        "dataset": setup.dataset.name,
+        "architecture": None if setup.entry.kind == "user" else setup.architecture,
+        "preprocessing": dataclasses.asdict(setup.preprocessing),
+        "class_names": setup.dataset.class_names,
+        **environment(),
+    }
 
 
 def settings_of(setup: Setup, seed: int) -> dict[str, Any]:

@@ -11,7 +11,8 @@ from cnnlab.analysis.summary import summarize
 from cnnlab.errors import ModelError, UsageError
 from cnnlab.report.grid import Grid
 from cnnlab.report.networks import catalog_grid, layer_grid
-from cnnlab.workflows.entries import Entry, user_module
+from cnnlab.workflows.entries import Entry
+from cnnlab.workflows.user_code import user_module
 
 USER_IMAGE, USER_CLASSES = (32, 32, 3), 10
 

@@ -1,30 +1,26 @@
 """Trained runs: opening them again, and scoring them."""
 
 import dataclasses
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
-import optax
 from flax.traverse_util import flatten_dict
 
 from cnnlab import inference
 from cnnlab.data import DATASET_NAMES, Dataset, Preprocessing, load_test_split
 from cnnlab.errors import UsageError, check_choice
+from cnnlab.files import Location
 from cnnlab.inference import Classifier, Scores
 from cnnlab.models import create_model
-from cnnlab.training import create_state
 from cnnlab.training.checkpoints import DamagedCheckpointError
 from cnnlab.training.progress import note
 from cnnlab.training.run_folder import RunFolder
-from cnnlab.workflows.entries import user_module
+from cnnlab.training.step import variable_shapes
 from cnnlab.workflows.setup import DTYPES
-
-Location = str | os.PathLike[str]
+from cnnlab.workflows.user_code import as_stored, user_module
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -51,6 +47,8 @@ def load_run(workdir: Location, model: str | nn.Module | None = None, dtype: str
     if model is not None:
         offered = {"num_classes": len(config["class_names"]), "image_size": max(preprocessing.size)}
         options = settings["options"] if config["architecture"] is None else {}
+        if isinstance(model, nn.Module):  # Its own values are whole, where the stored ones may be names.
+            options = {key: x for key, x in options.items() if x != as_stored(getattr(model, key, None))}
         module = user_module(model, options, dtype=getattr(jnp, dtype), **offered)
     elif config["architecture"]:
         module = create_model(**config["architecture"], dtype=dtype)
@@ -60,7 +58,8 @@ def load_run(workdir: Location, model: str | nn.Module | None = None, dtype: str
             "Pass the model again: --model=file.py:Name, or load_run(path, model)."
         )
     if not steps:
-        raise UsageError(f"{folder.path} has no checkpoint. Run the command that began it again.")
+        first = "Delete its result.json, and run" if folder.result() else "Run"
+        raise UsageError(f"{folder.path} has no checkpoint. {first} the command that began it again.")
     try:
         variables = folder.checkpoints.restore(steps[-1])["variables"]
     except DamagedCheckpointError as error:
@@ -83,13 +82,9 @@ def named_dataset(workdir: Location) -> str | None:
 
 
 def _check_fit(model: nn.Module, variables: Any, preprocessing: Preprocessing, path: Path) -> None:
-    def initial() -> Any:
-        images = jnp.zeros((1, *preprocessing.shape))
-        return create_state(jax.random.key(0), images, model=model, optimizer=optax.identity()).variables
-
     wanted, stored = (
         {name: leaf.shape for name, leaf in flatten_dict(tree, sep="/").items()}
-        for tree in (jax.eval_shape(initial), variables)
+        for tree in (variable_shapes(model, preprocessing.shape), variables)
     )
     for name in {**wanted, **stored}:
         if wanted.get(name) != stored.get(name):

@@ -2,23 +2,23 @@
 
 import dataclasses
 import functools
-import json
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import optax
 
 from cnnlab import models
 from cnnlab.data import Dataset, Preprocessing
 from cnnlab.errors import ModelError, UsageError, check_choice
 from cnnlab.inference import Classifier, predict_logits
 from cnnlab.inference.pretrained import load_pretrained, pretrained_architecture
-from cnnlab.training import Recipe, create_state, get_recipe
+from cnnlab.training import Recipe, get_recipe
+from cnnlab.training.step import variable_shapes
 from cnnlab.training.trainer import devices_for
 from cnnlab.workflows import fingerprints
-from cnnlab.workflows.entries import Entry, user_module
+from cnnlab.workflows.entries import Entry
+from cnnlab.workflows.user_code import as_stored, user_module
 
 DTYPES = ("float32", "bfloat16")
 
@@ -50,9 +50,7 @@ class Setup:
         entry, weights = self.entry, self.pretrained and fingerprints.of_arrays(self.pretrained.variables)
         return {
             "model": entry.name,
-            "options": json.loads(
-                json.dumps(dict(entry.options), default=lambda value: type(value).__name__)
-            ),
+            "options": as_stored(dict(entry.options)),
             "recipe": dataclasses.asdict(self.recipe),
             "dtype": self.dtype,
             "data_fingerprint": self.dataset.fingerprint(),
@@ -146,12 +144,10 @@ def _resized(pretrained: Classifier, size: int | None) -> Preprocessing:
 
 
 def _check_logits(setup: Setup) -> None:
-    def logits() -> jax.Array:
-        images = jnp.zeros((2, *setup.preprocessing.shape))
-        state = create_state(jax.random.key(0), images, model=setup.model, optimizer=optax.identity())
-        return predict_logits(setup.model, state.variables, images)
-
-    shape, classes = jax.eval_shape(logits).shape, setup.dataset.num_classes
+    images = jax.ShapeDtypeStruct((2, *setup.preprocessing.shape), jnp.float32)
+    variables = variable_shapes(setup.model, setup.preprocessing.shape)
+    shape = jax.eval_shape(functools.partial(predict_logits, setup.model), variables, images).shape
+    classes = setup.dataset.num_classes
     if shape != (2, classes):
         raise UsageError(
             f"two images give an output of shape {shape}, but {setup.dataset.name} has {classes} classes. "

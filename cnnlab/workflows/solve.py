@@ -15,11 +15,11 @@ from cnnlab import inference
 from cnnlab.data import ArraySplit, Dataset, Preprocessing, load_dataset, prepare
 from cnnlab.data.preprocessing import SCALINGS
 from cnnlab.errors import DivergedError, UsageError, check_choice
+from cnnlab.files import Location
 from cnnlab.inference import Classifier, Scores
 from cnnlab.models import create_model
 from cnnlab.training import LOSSES, solvers
 from cnnlab.training.losses import Loss
-from cnnlab.workflows.runs import Location
 
 MODELS = ("softmax", "mlp")
 SOLVERS = ("gradient_descent", "lbfgs", "least_squares")

@@ -6,11 +6,11 @@ from pathlib import Path
 from cnnlab import files
 from cnnlab.analysis.comparison import Comparison, Row
 from cnnlab.errors import UsageError, check_choice
+from cnnlab.files import Location
 from cnnlab.report.comparison_page import write_comparison_report
 from cnnlab.report.grid import Grid
 from cnnlab.report.tables import comparison_csv, comparison_grid
 from cnnlab.training.run_folder import RunFolder, read_versioned
-from cnnlab.workflows.runs import Location
 
 MANIFEST = "comparison.json"
 OUTPUTS = ("table.csv", "table.md", "table.tex", "report.html")

@@ -11,6 +11,7 @@ import optax
 from cnnlab.data import Dataset, load_dataset
 from cnnlab.devices import default_dtype, describe_devices, on_writer
 from cnnlab.errors import DivergedError
+from cnnlab.files import Location
 from cnnlab.training import Recipe
 from cnnlab.training.journal import Saving
 from cnnlab.training.losses import Loss
@@ -19,7 +20,7 @@ from cnnlab.training.step import Augment
 from cnnlab.workflows import fingerprints
 from cnnlab.workflows.entries import Entry
 from cnnlab.workflows.job import Job, settings_of
-from cnnlab.workflows.runs import Location, Run, load_run
+from cnnlab.workflows.runs import Run, load_run
 from cnnlab.workflows.setup import set_up
 
 

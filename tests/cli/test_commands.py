@@ -49,7 +49,7 @@ def test_summary_of_a_users_file(cnnlab):
 def test_a_printed_recipe_can_be_passed_back(cnnlab):
     printed = cnnlab("recipe --model=resnet110 --recipe=paper").out
     assert "steps=64000" in printed.split()
-    options = " ".join(f"--recipe_option={line}" for line in printed.split() if not line.startswith("epochs"))
+    options = " ".join(f"--recipe_option={line}" for line in printed.split())
     assert cnnlab(f"recipe --model=softmax {options}").out == printed
 
 

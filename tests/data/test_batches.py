@@ -15,6 +15,7 @@ from cnnlab.data import (
     batch_indices,
     batches,
     evaluation_batches,
+    load_dataset,
     load_test_split,
     prepare,
     training_batches,
@@ -126,3 +127,19 @@ def test_script_without_a_main_guard_streams_and_exits(tmp_path):
         [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True, check=True
     )
     assert done.stdout.splitlines() == ["set()", "(2, 4, 4, 3)"]
+
+
+@pytest.mark.parametrize("crops", [1, 10])
+def test_a_set_of_digits_keeps_its_odd_images_but_an_inverted_set_is_turned(crops):
+    data = load_dataset("mnist_5k").subset(train=100, test=20)
+    preprocessing, images = Preprocessing.for_dataset(data), data.test.images
+
+    def first_views(images):
+        split = prepare(ArraySplit(images, data.test.labels), preprocessing)
+        [(views, _)] = evaluation_batches(split, preprocessing, 20, crops=crops)
+        return views[:, 0]
+
+    foggy = np.maximum(images, 40)
+    foggy[5] = np.random.default_rng(0).integers(0, 256, (28, 28, 1))
+    np.testing.assert_array_equal(first_views(foggy), foggy)
+    assert np.abs(first_views(255 - images).astype(int) - images).mean() < 5

@@ -28,6 +28,8 @@ def server(monkeypatch):
             self.end_headers()
             self.wfile.write(content[: len(content) // 2] if host.stall else content)
             if host.stall:
+                if not self.headers["User-Agent"].startswith("Python-urllib"):  # Not the probe.
+                    monkeypatch.setattr(download, "STALL_SECONDS", 0.5)
                 finished.wait()
 
         def log_message(self, *_):
@@ -63,10 +65,9 @@ def test_wrong_checksum_leaves_nothing(tmp_path, server):
     assert not list(tmp_path.iterdir())
 
 
-def test_stalled_download_is_ended_and_leaves_nothing(tmp_path, server, monkeypatch):
+def test_stalled_download_is_ended_and_leaves_nothing(tmp_path, server):
     server.stall = True
-    monkeypatch.setattr(download, "STALL_SECONDS", 0.5)
-    with pytest.raises(UsageError, match="nothing arrived"):
+    with pytest.raises(UsageError, match=r"nothing arrived for 0\.5 s"):
         load_dataset("mnist", tmp_path)
     assert not list(tmp_path.iterdir())
 

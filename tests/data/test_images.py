@@ -6,12 +6,17 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cnnlab.data import find_images, read_image
+from cnnlab.data import find_images
+from cnnlab.data.images import as_picture, flatten
 from cnnlab.errors import UsageError
 from tests.data.files import noise, save
 
 BLOCKS = np.uint8([[[200, 30, 30], [30, 200, 30], [30, 30, 200]], [[0, 0, 0], [128] * 3, [255] * 3]])
 PHOTO = BLOCKS.repeat(16, 0).repeat(16, 1)
+
+
+def read_image(path):
+    return flatten(as_picture(path), "RGB")
 
 
 def block_colors(path):

@@ -40,8 +40,8 @@ def test_each_seed_ends_as_it_would_alone(model, groups):
     assert groups[0] == [0, 1, 2]
     for seed, outcome in enumerate(together):
         alone = job.run(seed, None)
-        tiny.assert_trees_equal(outcome.variables, alone.variables, 1e-4)
-        tiny.assert_trees_equal(outcome.history, alone.history, 1e-3)
+        tiny.assert_trees_equal(outcome.variables, alone.variables, 1e-4 * seeds.are_batched())
+        tiny.assert_trees_equal(outcome.history, alone.history, 1e-3 * seeds.are_batched())
     assert together[0].history != together[1].history
 
 

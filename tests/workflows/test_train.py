@@ -13,6 +13,7 @@ import cnnlab
 from cnnlab import UsageError, files
 from cnnlab.training import checkpoints
 from cnnlab.training.journal import Journal
+from cnnlab.workflows.runs import named_dataset
 from tests import tiny
 
 DATA = tiny.dataset()
@@ -111,6 +112,7 @@ class Linear(tiny.Linear):
         ({"learning_rate": 0.2}, "learning_rate was 0.1 and is now 0.2"),
         ({"seed": 1}, "seed was 0 and is now 1"),
         ({"data": tiny.dataset(train=61)}, "the data has changed"),
+        ({"data": dataclasses.replace(DATA, light_on_dark=True), "shift": 1}, "light_on_dark was False"),
         ({"model": Linear()}, "your model has changed"),
         ({"optimizer": optax.sgd(0.1)}, "your optimizer has changed"),
     ],
@@ -118,6 +120,36 @@ class Linear(tiny.Linear):
 def test_another_run_in_a_used_folder_is_refused(finished, change, message):
     with pytest.raises(UsageError, match=message):
         train(finished.workdir, **change)
+
+
+def test_boosting_spares_a_runs_folder(finished):
+    with pytest.raises(UsageError, match="no boosted run"):
+        cnnlab.boost(tiny.Linear(), DATA, workdir=finished.workdir)
+
+
+def test_a_run_whose_checkpoints_were_deleted_says_how_to_train_again(finished, tmp_path):
+    workdir = shutil.copytree(finished.workdir, tmp_path / "run", ignore=lambda *_: ["checkpoints"])
+    with pytest.raises(UsageError, match=r"Delete its result\.json"):
+        train(workdir)
+    (workdir / "result.json").unlink()
+    tiny.assert_trees_equal(train(workdir).classifier.variables, finished.classifier.variables)
+
+
+def test_a_channel_first_array_is_one_picture(finished):
+    image = DATA.test.images[0]
+    assert finished.classifier.predict(image.transpose(2, 0, 1)) == finished.classifier.predict(image)
+
+
+def test_a_folder_with_an_official_name_is_not_that_data_set(tmp_path):
+    run = train(tmp_path / "run", data=tiny.write_folder(tmp_path / "cifar10"), steps=1)
+    assert run.result["dataset"] == "./cifar10"
+    assert named_dataset(run.workdir) is None
+
+
+def test_writing_goes_through_a_link(tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "target")
+    files.write_text(tmp_path / "link", "new")
+    assert (tmp_path / "target").read_text() == "new"
 
 
 def test_a_folder_in_use_or_with_other_files_is_refused(tmp_path):
