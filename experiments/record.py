@@ -6,6 +6,7 @@ python experiments/record.py                              # only rewrites the ta
 A page asks for a table with `<!-- STYLE: FOLDER ... -->`, and `<!-- end -->` closes it.
 """
 
+import dataclasses
 import re
 import shutil
 from collections.abc import Callable, Iterable, Mapping
@@ -20,6 +21,7 @@ from cnnlab import cli, files
 from cnnlab.analysis.comparison import Row
 from cnnlab.report.canvas import png
 from cnnlab.report.figures import learning_curves
+from cnnlab.report.tables import comparison_grid
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "experiments" / "results"
@@ -39,24 +41,15 @@ def add(workdir: Path) -> None:
             shutil.copyfile(file, copy)
 
 
-def columns(grid: cnnlab.Grid, is_kept: Callable[[str], bool], caption: str) -> cnnlab.Grid:
-    header, *rows = (
-        [cell for title, cell in zip(grid.header, row, strict=True) if is_kept(title)]
-        for row in (grid.header, *grid.rows)
-    )
-    return cnnlab.Grid(header, rows, caption)
-
-
 def comparison(folder: Path) -> cnnlab.Grid:
     """Without the times, since runs may have shared their machine."""
-    grid = cnnlab.load_comparison(folder).grid
-    left_out = "Year", "Depth", "Multiply-adds", "Training s"
-    return columns(grid, lambda title: title not in left_out, grid.caption.split(" Training time")[0])
+    return comparison_grid(cnnlab.load_comparison(folder), brief=True)
 
 
 def headline(folder: Path) -> cnnlab.Grid:
-    kept = "Model", "Year", "Width", "Depth", "Parameters", "Test error %"
-    return columns(cnnlab.load_comparison(folder).grid, kept.__contains__, "")
+    grid = cnnlab.load_comparison(folder).grid
+    kept = "Model", "Test error %", "Year", "Width", "Depth", "Parameters"
+    return dataclasses.replace(grid.without(*set(grid.header).difference(kept)), caption="")
 
 
 def mnist_1998(*folders: Path) -> cnnlab.Grid:

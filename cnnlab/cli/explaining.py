@@ -24,7 +24,8 @@ def explain_flags(values: FlagValues) -> None:
 def explain(values: FlagValues) -> None:
     """Write one HTML page on what a network has learned.
 
-    Without --dataset, a run's mistakes are those on the named data set that it was trained on.
+    Without --dataset, a run's mistakes are those on its own data, if that has a name or lies in the
+    current folder.
     """
     from cnnlab.workflows.explain import recorded_run
     from cnnlab.workflows.train import folder_name

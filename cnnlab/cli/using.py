@@ -48,13 +48,13 @@ def evaluate_flags(values: FlagValues) -> None:
 def evaluate(values: FlagValues) -> None:
     """Score a run, pretrained weights or an ensemble on a test split.
 
-    Without --dataset, a run is scored on the named data set that it was trained on.
+    Without --dataset, a run is scored on its own data, if that has a name or lies in the current folder.
     """
     from cnnlab.devices import is_writer
-    from cnnlab.workflows.runs import named_dataset
+    from cnnlab.workflows.runs import own_dataset
 
     classifiers = open_classifiers(values)
-    dataset = values.dataset or (values.run and named_dataset(values.run[0]))
+    dataset = values.dataset or (values.run and own_dataset(values.run[0]))
     if not dataset:
         raise UsageError("Name the images to score on with --dataset.")
     scores = cnnlab.evaluate(

@@ -51,6 +51,11 @@ class Dataset:
     def num_classes(self) -> int:
         return len(self.class_names)
 
+    def describe(self) -> str:
+        splits = {"training": self.train, "validation": self.validation, "test": self.test}
+        counts = ", ".join(f"{len(split):,} {part}" for part, split in splits.items() if split is not None)
+        return f"Images of {self.name}, in {self.num_classes:,} classes: {counts}"
+
     def fingerprint(self) -> str:
         """A hash of pixels, labels and class names, in parts joined by dashes.
 

@@ -6,7 +6,6 @@ from cnnlab import files
 from cnnlab.analysis.comparison import Comparison
 from cnnlab.report.canvas import png
 from cnnlab.report.figures import CURVES, FACTS, error_against, learning_curves
-from cnnlab.report.grid import Grid
 from cnnlab.report.pages import render
 from cnnlab.report.tables import comparison_grid
 
@@ -29,18 +28,10 @@ def write_comparison_report(comparison: Comparison, folder: Path) -> None:
     page = render(
         "comparison.html",
         dataset=comparison.dataset,
-        grid=_error_first(comparison_grid(comparison)),
+        grid=comparison_grid(comparison),
         errors=[chart for name, chart in drawn.items() if name not in CURVES],
         curves=[chart for name, chart in drawn.items() if name in CURVES],
         yearless=[row.label for row in comparison.rows if row.counted and not row.fact("year")],
         unscored=[row.label for row in comparison.rows if not row.counted],
     )
     files.write_text(folder / "report.html", page)
-
-
-def _error_first(grid: Grid) -> Grid:
-    """A phone shows only the first columns until the table is scrolled."""
-    columns = zip(grid.header, *grid.rows, strict=True)
-    ordered = sorted(columns, key=lambda column: column[0] not in ("Model", "Test error %"))
-    header, *rows = zip(*ordered, strict=True)
-    return Grid(header, rows, grid.caption)

@@ -5,6 +5,7 @@ import dataclasses
 import html
 import io
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -22,6 +23,15 @@ _LATEX = {
     "*": "{*}",
     "±": r"$\pm$",
 }
+_LATEX_FRAME = r"""\noindent\begin{minipage}{\linewidth}\centering\footnotesize\setlength{\tabcolsep}{4pt}
+\sbox0{%s}
+\ifdim\wd0>\linewidth\ifdefined\resizebox\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi
+\makebox[\linewidth]{\usebox0}\par\smallskip
+\raggedright %s
+\end{minipage}
+"""
+LONGEST_LATEX_LINE = 28
+CAPTION_WIDTH = 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,16 +42,22 @@ class Grid:
     rows: Sequence[Sequence[str]]
     caption: str = ""
 
+    def without(self, *titles: str) -> "Grid":
+        kept = [number for number, title in enumerate(self.header) if title not in titles]
+        header, *rows = ([row[number] for number in kept] for row in (self.header, *self.rows))
+        return Grid(header, rows, self.caption)
+
     def __str__(self) -> str:
-        return self._format("simple", str) + (f"\n\n{_one_line(self.caption)}" if self.caption else "")
+        caption = textwrap.fill(_one_line(self.caption), CAPTION_WIDTH, break_on_hyphens=False)
+        return self._format("simple", str) + (f"\n\n{caption}" if caption else "")
 
     def markdown(self) -> str:
         caption = f"\n{_escape_markdown(_one_line(self.caption))}\n" if self.caption else ""
         return self._format("pipe", _escape_markdown) + "\n" + caption
 
     def latex(self) -> str:
-        """A `tabular` that needs no package, with the caption as a comment."""
-        return f"% {_one_line(self.caption)}\n" + self._format("latex_raw", _escape_latex) + "\n"
+        """A `tabular` over its caption. It needs no package, and with graphicx shrinks to fit the line."""
+        return _LATEX_FRAME % (self._format("latex_raw", _latex_cell), _escape_latex(_one_line(self.caption)))
 
     def html(self) -> str:
         return self._format("unsafehtml", html.escape)
@@ -89,3 +105,12 @@ def _escape_markdown(text: str) -> str:
 
 def _escape_latex(text: str) -> str:
     return "".join(_LATEX.get(character, character) for character in text)
+
+
+def _latex_cell(text: str) -> str:
+    cell = _escape_latex(text)
+    if _is_figure(text):
+        cell = re.sub(r"(?<![^ (])-(?=\d)", "$-$", cell)
+    if len(text) > LONGEST_LATEX_LINE and " " in text:
+        return rf"\parbox[t]{{12.5em}}{{\raggedright {cell}\strut}}"
+    return cell

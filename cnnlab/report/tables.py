@@ -7,12 +7,23 @@ from cnnlab.analysis.statistics import Difference, Estimate
 from cnnlab.report.grid import Grid, to_csv
 
 FEWEST_FOR_TOP5 = 20  # With fewer classes the top-5 error says little.
+FEWEST_STEPS = 100
+SETTINGS = "Form", "Width", "Recipe", "Epochs", "Batch", "Seeds"
+DETAILS = "Year", "Depth", "Multiply-adds", "Batch", "Training s"
 
 
-def comparison_grid(comparison: Comparison) -> Grid:
-    """The table for people. Published figures have a column of their own."""
+def comparison_grid(comparison: Comparison, brief: bool = False) -> Grid:
+    """The table for people, results first. What all rows share is said once, in the caption.
+
+    A `brief` one, for a printed page, leaves out times and most facts about the networks.
+    """
     cells = [_cells(comparison, row) for row in comparison.rows]
-    return Grid(list(cells[0]), [list(row.values()) for row in cells], _caption(comparison))
+    shared = {title: cells[0][title] for title in SETTINGS if len({row[title] for row in cells}) == 1}
+    said = ", ".join(f"{title.lower()} {value}" for title, value in shared.items() if value)
+    caption = _caption(comparison) + f" In every row: {said}." * bool(said)
+    caption += " Training time leaves out compilation." * (not brief)
+    grid = Grid(list(cells[0]), [list(row.values()) for row in cells], caption)
+    return grid.without(*shared, *(DETAILS if brief else ()))
 
 
 def comparison_csv(comparison: Comparison) -> str:
@@ -23,9 +34,15 @@ def comparison_csv(comparison: Comparison) -> str:
 
 def _cells(comparison: Comparison, row: Row) -> dict[str, str]:
     seconds, difference = row.estimate("train_seconds"), comparison.difference(row)
+    epochs = row.fact("epochs") if row.recipe.get("steps") else row.recipe.get("epochs")
     shows_top5 = (row.fact("classes") or 0) >= FEWEST_FOR_TOP5
     return {
         "Model": row.label,
+        "Validation %": format_estimate(row.estimate("validation_error")) if comparison.ranked else "",
+        "Test error %": format_estimate(row.estimate("top1_error")),
+        "Top-5 %": format_estimate(row.estimate("top5_error")) if shows_top5 else "",
+        "Published %": _text(row.fact("published_error"), "g"),
+        "Against baseline": "baseline" if row.label == comparison.baseline else format_difference(difference),
         "Year": _text(row.fact("year"), "d"),
         "Form": _text(row.fact("form"), "s"),
         "Width": _text(row.fact("width"), "g"),
@@ -33,13 +50,9 @@ def _cells(comparison: Comparison, row: Row) -> dict[str, str]:
         "Parameters": _text(row.fact("parameters"), ","),
         "Multiply-adds": abbreviate(row.fact("multiply_adds")),
         "Recipe": row.recipe.get("name", ""),
-        "Epochs": _text(row.fact("epochs") and float(f"{row.fact('epochs'):.3g}"), "g"),
+        "Epochs": _text(epochs and float(f"{epochs:.3g}"), "g"),
+        "Batch": _text(row.recipe.get("batch_size"), "d"),
         "Seeds": str(len(row.counted)),
-        "Validation %": format_estimate(row.estimate("validation_error")) if comparison.ranked else "",
-        "Test error %": format_estimate(row.estimate("top1_error")),
-        "Top-5 %": format_estimate(row.estimate("top5_error")) if shows_top5 else "",
-        "Published %": _text(row.fact("published_error"), "g"),
-        "Against baseline": "baseline" if row.label == comparison.baseline else format_difference(difference),
         "Training s": _text(seconds and seconds.mean, ",.1f"),
         "Notes": "; ".join(comparison.notes(row)),
     }
@@ -75,7 +88,11 @@ def _caption(comparison: Comparison) -> str:
         sentences.append("Rows are ranked by validation error.")
     if any(row.fact("published_error") for row in rows):
         sentences.append("Published errors are the papers' own, with their recipes and budgets.")
-    return " ".join([*sentences, "Training time leaves out compilation."])
+    if any(0 < (row.fact("steps") or 0) < FEWEST_STEPS for row in rows):
+        sentences.append(
+            f"Runs of under {FEWEST_STEPS} steps say little: take more epochs or a smaller batch."
+        )
+    return " ".join(sentences)
 
 
 def format_estimate(estimate: Estimate | None) -> str:
@@ -101,7 +118,8 @@ def format_result(label: str, result: Record) -> str:
     parts = [f"test error {result['top1_error']:.2f}%" + " (at chance)" * (result["status"] == "chance")]
     if result["validation_error"] is not None:
         parts.append(f"validation error {result['validation_error']:.2f}%")
-    parts.append(f"{result['train_seconds']:.1f} s at {result['images_per_second']:,.0f} images/s")
+    if not result["settings"]["recipe"]["frozen_body"]:  # A head's own time is next to nothing.
+        parts.append(f"{result['train_seconds']:.1f} s at {result['images_per_second']:,.0f} images/s")
     return f"{label}, seed {result['seed']}: {', '.join(parts)}"
 
 

@@ -82,6 +82,8 @@ def compare(
         lineup(shared) if models is None else models, shared, sweep or {}, baseline, dataset
     )
     dataset = dataset.hold_out(entries[0].recipe_options["validation_size"])
+    if verbose:
+        note(dataset.describe())
     if sweep and dataset.validation is None:
         raise UsageError(
             "A sweep is ranked by validation error. Hold out a slice, as with --validation_size=0.1."

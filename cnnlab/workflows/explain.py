@@ -16,7 +16,7 @@ from cnnlab.inference import Classifier
 from cnnlab.inference.classifier import Picture
 from cnnlab.report.explanation_page import explanation_page
 from cnnlab.training.run_folder import RunFolder
-from cnnlab.workflows.runs import Run, load_run, named_dataset
+from cnnlab.workflows.runs import Run, load_run, own_dataset
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -46,8 +46,8 @@ def explain(
 
     Args:
         source: a run, its folder, or any classifier, such as `load_pretrained` gives.
-        data: the test images, as for `evaluate`. By default a run's own, if their name is enough to load
-            them. Without any, the page has no confusions and no mistakes.
+        data: the test images, as for `evaluate`. By default a run's own, if they have a name or lie in
+            the current folder. Without any, the page has no confusions and no mistakes.
         image: the picture to follow through the network; by default the first test image, else a sample.
         output: where to save the page.
         name: what the page calls the network.
@@ -56,7 +56,7 @@ def explain(
         source = recorded_run(source, load_run(source))
     if isinstance(source, Run):
         classifier, history, name = source.classifier, source.history, name or source.result.get("model")
-        data = data or _own_dataset(source)
+        data = data or _data_of(source)
     elif isinstance(source, Classifier):
         classifier, history = source, []
     else:
@@ -83,9 +83,9 @@ def recorded_run(workdir: Location, classifier: Classifier) -> Run:
     return Run(classifier, result, folder.history(), folder.path)
 
 
-def _own_dataset(run: Run) -> str | None:
+def _data_of(run: Run) -> str | None:
     if run.workdir:
-        return named_dataset(run.workdir)
+        return own_dataset(run.workdir)
     return run.result["dataset"] if run.result["dataset"] in DATASET_NAMES else None
 
 

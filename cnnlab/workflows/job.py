@@ -18,6 +18,7 @@ from cnnlab.training.augmentation import create_augmentation
 from cnnlab.training.feeds import ResidentFeed, create_feed
 from cnnlab.training.journal import Journal, Saving
 from cnnlab.training.loop import Clock, Ending, Loop
+from cnnlab.training.progress import note
 from cnnlab.training.provenance import command, environment
 from cnnlab.training.run_folder import RunFolder
 from cnnlab.training.seeds import seeds_at_once
@@ -161,6 +162,8 @@ class Job:
             raise UsageError(
                 "A frozen body sees each image once, unchanged. To augment, use --recipe=finetune."
             )
+        if self._verbose:
+            note(f"{entry.label}: the head alone is trained. --recipe=finetune trains every layer.")
         body = dataclasses.replace(setup.pretrained, preprocessing=setup.preprocessing)
         extract = feature_extractor(body, self._verbose)
         feed = ResidentFeed(extract(dataset.train), dataset.train.labels, recipe, devices_for(recipe))

@@ -1,5 +1,6 @@
 """Trained runs: opening them again, and scoring them."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 from flax.traverse_util import flatten_dict
 
 from cnnlab import inference
-from cnnlab.data import DATASET_NAMES, Dataset, Preprocessing, load_test_split
+from cnnlab.data import DATASET_NAMES, Dataset, Preprocessing, load_dataset, load_test_split
 from cnnlab.errors import UsageError, check_choice
 from cnnlab.files import Location
 from cnnlab.inference import Classifier, Scores
@@ -75,10 +76,16 @@ def load_run(workdir: Location, model: str | nn.Module | None = None, dtype: str
     )
 
 
-def named_dataset(workdir: Location) -> str | None:
-    """The data set of a run, if its name is enough to load it, as that of a folder is not."""
-    name = RunFolder(workdir).config()["dataset"]
-    return name if name in DATASET_NAMES or name.startswith("tfds:") else None
+def own_dataset(workdir: Location) -> str | None:
+    """The data set of a run: a named one, or a folder or file of its name here, with its very test split."""
+    config = RunFolder(workdir).config()
+    name, test_hash = config["dataset"], config["settings"]["data_fingerprint"].rpartition("-")[2]
+    if name in DATASET_NAMES or name.startswith("tfds:"):
+        return name
+    with contextlib.suppress(UsageError):
+        if load_dataset(Path(Path(name).name)).test.fingerprint.startswith(test_hash):
+            return name
+    return None
 
 
 def _check_fit(model: nn.Module, variables: Any, preprocessing: Preprocessing, path: Path) -> None:

@@ -37,7 +37,7 @@ class Table(Comparison):
         folder = Path(folder).expanduser()
         files.write_text(folder / "table.csv", comparison_csv(self))
         files.write_text(folder / "table.md", self.grid.markdown())
-        files.write_text(folder / "table.tex", self.grid.latex())
+        files.write_text(folder / "table.tex", comparison_grid(self, brief=True).latex())
         with files.writing(folder / "report.html"):
             write_comparison_report(self, folder)
 

@@ -63,6 +63,8 @@ def train(
         note(describe_devices(dtype))
     entry = create_entry(model, recipe, model_options, optimizer, loss, augment, recipe_options)
     setup = set_up(entry, load_dataset(data, data_dir), dtype)
+    if verbose:
+        note(setup.dataset.describe())
     name = folder_name(entry.name, setup.dataset.name, fingerprints.of_settings(settings_of(setup, seed)))
     folder = choose_folder(workdir, runs_dir, name)
     if verbose and folder:

@@ -27,6 +27,7 @@ def test_rows_survive_failures_rebuild_from_records_and_are_not_trained_twice(tm
         patch.setattr(table_module, "write_comparison_report", lambda *_: None)  # The slow part, done below.
         first = cnnlab.compare(rows, DATA, seeds=1, workdir=tmp_path, **SHORT)
     assert "(1 seed)" in str(first)
+    assert "under 100 steps" in first.grid.caption
 
     trained, run = [], Loop.run
     monkeypatch.setattr(

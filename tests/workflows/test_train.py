@@ -13,7 +13,7 @@ import cnnlab
 from cnnlab import UsageError, files
 from cnnlab.training import checkpoints
 from cnnlab.training.journal import Journal
-from cnnlab.workflows.runs import named_dataset
+from cnnlab.workflows.runs import own_dataset
 from tests import tiny
 
 DATA = tiny.dataset()
@@ -140,10 +140,14 @@ def test_a_channel_first_array_is_one_picture(finished):
     assert finished.classifier.predict(image.transpose(2, 0, 1)) == finished.classifier.predict(image)
 
 
-def test_a_folder_with_an_official_name_is_not_that_data_set(tmp_path):
+def test_a_runs_folder_of_images_is_found_again_and_not_taken_for_its_namesake(tmp_path, monkeypatch):
     run = train(tmp_path / "run", data=tiny.write_folder(tmp_path / "cifar10"), steps=1)
     assert run.result["dataset"] == "./cifar10"
-    assert named_dataset(run.workdir) is None
+    assert own_dataset(run.workdir) is None
+    monkeypatch.chdir(tmp_path)
+    assert own_dataset(run.workdir) == "./cifar10"
+    tiny.write_folder(tmp_path / "cifar10", size=9)
+    assert own_dataset(run.workdir) is None
 
 
 def test_writing_goes_through_a_link(tmp_path):
