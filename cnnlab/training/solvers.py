@@ -12,11 +12,13 @@ import jax
 import numpy as np
 import optax
 import scipy.linalg
+from tqdm import tqdm
 
 Objective = Callable[[Any, Any], jax.Array]
 Stop = Literal["tolerance", "max_steps", "diverged", "exact"]
 
 ROWS_AT_A_TIME = 4096
+QUIET_SECONDS = 3  # A descent that takes longer shows its progress on a terminal.
 
 
 class Descent(NamedTuple):
@@ -82,14 +84,17 @@ def _descend(step: Callable[..., Any], params: Any, state: Any, tolerance: float
     """`step` gives the loss where it stands, and the next parameters and state."""
     losses: list[float] = []
     before = params
-    while True:
-        loss, after, state = step(params, state)
-        if not math.isfinite(loss):
-            return Descent(jax.device_get(before), np.array(losses), "diverged")
-        losses.append(float(loss))
-        has_settled = len(losses) > 1 and abs(losses[-1] - losses[-2]) <= tolerance
-        if has_settled or len(losses) > max_steps:
-            return Descent(
-                jax.device_get(params), np.array(losses), "tolerance" if has_settled else "max_steps"
-            )
-        before, params = params, after
+    with tqdm(unit=" steps", delay=QUIET_SECONDS, leave=False, disable=None) as bar:
+        while True:
+            loss, after, state = step(params, state)
+            if not math.isfinite(loss):
+                return Descent(jax.device_get(before), np.array(losses), "diverged")
+            losses.append(float(loss))
+            has_settled = len(losses) > 1 and abs(losses[-1] - losses[-2]) <= tolerance
+            if has_settled or len(losses) > max_steps:
+                return Descent(
+                    jax.device_get(params), np.array(losses), "tolerance" if has_settled else "max_steps"
+                )
+            before, params = params, after
+            bar.set_postfix(loss=losses[-1], refresh=False)
+            bar.update()
