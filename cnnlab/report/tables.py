@@ -78,12 +78,12 @@ def _caption(comparison: Comparison) -> str:
     rows = comparison.rows
     examples = max((result["test_examples"] or 0 for row in rows for result in row.results), default=0)
     sentences = [f"Top-1 error on the {examples:,} test images of {comparison.dataset}."]
-    if any(len(row.counted) > 1 for row in rows):
+    has_spread = any(len(row.counted) > 1 for row in rows)
+    if has_spread:
         sentences.append("Mean ± standard deviation over seeds.")
     if comparison.baseline is not None:
-        sentences.append(
-            f"Differences from {comparison.baseline} are in points, with a paired 95% t-interval."
-        )
+        interval = ", with a paired 95% t-interval" * has_spread
+        sentences.append(f"Differences from {comparison.baseline} are in points{interval}.")
     if comparison.ranked:
         sentences.append("Rows are ranked by validation error.")
     if any(row.fact("published_error") for row in rows):
