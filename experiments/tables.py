@@ -25,10 +25,7 @@ def mnist_1998(columns: Mapping[str, Sequence[Row]]) -> cnnlab.Grid:
     published = {label: describe(name).published["mnist"] for label, name in MODELS_1998.items()}
     published |= {DISTORTED: 0.8, BOOSTED: 0.7}
     titles = {"paper": "The paper's recipe", "today": "Today's recipe"}
-    cells = [
-        {row.label: _error(row) + f" ({_seeds(row)})" * (_seeds(row) != _seeds(rows[0])) for row in rows}
-        for rows in columns.values()
-    ]
+    cells = [{row.label: _error(row) for row in rows} for rows in columns.values()]
     rows = [[label, f"{error:g}", *(each[label] for each in cells)] for label, error in published.items()]
     budgets = [
         f"{titles[name]}: {first.fact('epochs'):g} passes over {first.fact('dataset')}, {_seeds(first)}."
