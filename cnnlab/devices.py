@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,7 +12,6 @@ from jax.experimental import multihost_utils
 from cnnlab.errors import UsageError
 from cnnlab.ops import BATCH_AXIS
 
-T = TypeVar("T")
 HEARTBEAT_SECONDS = 30
 COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
     "cpu": {
@@ -40,7 +39,7 @@ class Devices:
         # `pmap` takes no options. Inside `jit` it cannot join the arrays of several hosts.
         return jax.jit(mapped, donate_argnums=donate, compiler_options=options)
 
-    def replicate(self, tree: T) -> T:
+    def replicate[T](self, tree: T) -> T:
         """A copy on every device, laid out as `map` returns it so that nothing compiles twice."""
         return jax_utils.replicate(jax.device_get(tree), self._chosen, axis_name=BATCH_AXIS)
 
@@ -49,7 +48,7 @@ class Devices:
         return batch.reshape(self.local, -1, *batch.shape[1:])
 
 
-def unreplicate(tree: T) -> T:
+def unreplicate[T](tree: T) -> T:
     """The first device's copy, as NumPy arrays of their own."""
 
     def first(x: jax.Array) -> Any:
@@ -101,7 +100,7 @@ def is_writer() -> bool:
     return jax.process_index() == 0
 
 
-def on_writer(function: Callable[[], T]) -> T:
+def on_writer[T](function: Callable[[], T]) -> T:
     """Calls a function in the writer alone, and gives every process its result or its `UsageError`."""
     if jax.process_count() == 1:
         return function()

@@ -25,19 +25,15 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
-def write_text(path: Location, text: str, encoding: str = "utf-8") -> None:
-    """Replaces a file in one move."""
-    path = Path(path).expanduser()
+def write_bytes(path: Path, content: bytes) -> None:
+    """Replaces a file in one move. A link at that place is replaced too, and its target is left alone."""
+    draft = path.with_name(f".{path.name}.draft")
     with writing(path):
-        if path.exists() and not path.is_file():  # A device or pipe, such as /dev/stdout.
-            path.write_text(text, encoding)
-            return
-        path = path.resolve()  # A link stays a link.
-        draft = path.with_name(f".{path.name}.draft")
         path.parent.mkdir(parents=True, exist_ok=True)
+        draft.unlink(missing_ok=True)
         try:
-            with draft.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
-                file.write(text)
+            with draft.open("xb") as file:
+                file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)
@@ -45,7 +41,30 @@ def write_text(path: Location, text: str, encoding: str = "utf-8") -> None:
             draft.unlink(missing_ok=True)
 
 
-def write_json(path: Location, value: Any) -> None:
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode(errors="backslashreplace"))
+
+
+def write_output(location: Location, text: str) -> None:
+    """Writes to a path that the user gave. Only such a path may be a link, a pipe or a device."""
+    path = Path(location).expanduser()
+    if path.exists() and not path.is_file():
+        with writing(path):
+            path.write_text(text, "utf-8")
+    else:
+        write_text(path.resolve(), text)
+
+
+def make_subfolder(path: Path) -> Path:
+    """Makes a folder whose name cnnlab chose. A link of that name is replaced."""
+    with writing(path):
+        if path.is_symlink():
+            path.unlink()
+        path.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
 
 

@@ -94,7 +94,7 @@ def draw(data: cnnlab.Dataset, solution: Solution, rate: float, folder: Path) ->
     classifier, names = solution.classifier, data.class_names
     source, target = 5 % data.num_classes, 2 % data.num_classes
     templates = explanations.class_templates(classifier)
-    tiles = list(map(pictures.weight_tile, templates[:100], names))
+    tiles = list(map(pictures.weight_tile, templates[:100], names, strict=False))
     pictures.gallery(tiles, "Each class's weights", 5 if len(tiles) <= 20 else 10).savefig(
         folder / "templates.png"
     )

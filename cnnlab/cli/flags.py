@@ -139,5 +139,5 @@ def split_pairs(pairs: Sequence[str] | None, flag: str) -> list[tuple[str, str]]
 def parse_value(text: str) -> Any:
     try:
         return ast.literal_eval({"true": "True", "false": "False"}.get(text.lower(), text))
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         return text

@@ -63,7 +63,7 @@ def evaluate(values: FlagValues) -> None:
     if is_writer():
         print(json.dumps(dataclasses.asdict(scores), indent=2))
         if values.output:
-            files.write_json(values.output, dataclasses.asdict(scores))
+            files.write_output(values.output, json.dumps(dataclasses.asdict(scores), indent=2) + "\n")
 
 
 def predict_flags(values: FlagValues) -> None:
@@ -85,6 +85,6 @@ def predict(values: FlagValues, *paths: str) -> None:
     ]
     text = to_csv(("file", "rank", "index", "name", "probability"), rows)
     if values.output:
-        files.write_text(values.output, text)
+        files.write_output(values.output, text)
     else:
         print(text, end="")

@@ -17,7 +17,7 @@ from cnnlab.data.preprocessing import Preprocessing
 from cnnlab.data.splits import ArraySplit, LazySplit, Pictures, Split
 from cnnlab.errors import UsageError, check_choice
 
-Batches = Generator[tuple[np.ndarray, np.ndarray], None, None]
+Batches = Generator[tuple[np.ndarray, np.ndarray]]
 
 DECODE_ONCE_BYTES = 2**30
 MAX_DEFAULT_WORKERS = 16
@@ -154,7 +154,7 @@ def evaluation_batches(
 
 def _stream(
     load: Callable[[int], np.ndarray], count: int, batch_size: int, workers: int | None
-) -> Generator[np.ndarray, None, None]:
+) -> Generator[np.ndarray]:
     """load(0), load(1), ... computed about two batches ahead. Nothing starts before the first is asked for.
 
     The workers are threads. Pillow releases the interpreter lock while it decodes and resizes, and

@@ -127,6 +127,6 @@ def is_image(entry: os.DirEntry[str]) -> bool:
         Image.open(entry.path, formats=FORMATS).close()
     except Image.DecompressionBombError:
         return True
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
     return True

@@ -109,7 +109,9 @@ def _spread(y: jax.Array, window: int, stride: int, chosen: jax.Array | None = N
     places[:window, :window] = np.arange(window**2).reshape(window, window)
     grids = [places.reshape(-1, stride, reach + 1, stride)[i, :, None, j, :, None] for i, j in blocks]
     masks: Any = (
-        [grid >= 0 for grid in grids] if chosen is None else map(jnp.equal, neighbours(chosen), grids)
+        [grid >= 0 for grid in grids]
+        if chosen is None
+        else map(jnp.equal, neighbours(chosen), grids, strict=True)
     )
     return functools.reduce(jnp.add, (jnp.where(*pair, 0) for pair in zip(masks, neighbours(y), strict=True)))
 

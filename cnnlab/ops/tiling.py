@@ -40,7 +40,7 @@ class Axis(NamedTuple):
         inside = ((pixels >= 0) & (pixels < self.size)).any(axis=1)
         return np.flatnonzero(inside) if inside.any() else np.arange(1)
 
-    def reversed(self) -> "Axis":
+    def reversed(self) -> Axis:
         """At stride 1, the convolution from the outputs back to the inputs."""
         return Axis(self.outputs, self.window, 1, self.window - 1 - self.before, self.size, self.tile)
 

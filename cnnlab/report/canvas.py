@@ -25,7 +25,7 @@ DASHES = ("-", "--", ":", "-.")
 PERCENT_TICKS = (0, 0.5, 1, 2, 5, 10, 20, 50, 100)
 
 
-def blank(width: float, height: float) -> "Figure":
+def blank(width: float, height: float) -> Figure:
     """An empty figure that also shows itself as the last value of a notebook's cell."""
     from matplotlib.figure import Figure
 
@@ -34,13 +34,13 @@ def blank(width: float, height: float) -> "Figure":
     return figure
 
 
-def png(figure: "Figure") -> bytes:
+def png(figure: Figure) -> bytes:
     file = io.BytesIO()
     figure.savefig(file, format="png", dpi=DOTS_PER_INCH, pil_kwargs={"compress_level": 3})
     return file.getvalue()
 
 
-def place(figure: "Figure", left: float, bottom: float, width: float, height: float) -> "Axes":
+def place(figure: Figure, left: float, bottom: float, width: float, height: float) -> Axes:
     """Axes at a place that is given in inches."""
     across, up = figure.get_size_inches()
     return figure.add_axes((left / across, bottom / up, width / across, height / up))
@@ -48,7 +48,7 @@ def place(figure: "Figure", left: float, bottom: float, width: float, height: fl
 
 def panels(
     titles: Sequence[str], legend: Sequence[tuple[str, dict[str, Any]]] = (), room: float = 0
-) -> "Figure":
+) -> Figure:
     """Panels side by side, over a legend of (label, line style) that the figure grows to hold.
 
     `room` is more inches below the panels, for long tick labels.
@@ -92,7 +92,7 @@ def plain(text: str, longest: int = LONGEST_LABEL) -> str:
     return "".join(c if font.get_char_index(ord(c)) else "?" for c in text).replace("$", r"\$")
 
 
-def scale_percentages(panels: Sequence["Axes"]) -> None:
+def scale_percentages(panels: Sequence[Axes]) -> None:
     """One scale for all panels. It is logarithmic above 1% if the errors differ so much that they need it."""
     spans = [axes.dataLim.intervaly for axes in panels if axes.has_data()]
     if not spans:
@@ -118,7 +118,7 @@ def evenly(total: int, most: int) -> list[int]:
     return np.linspace(0, total - 1, min(total, most)).round().astype(int).tolist()
 
 
-def say(axes: "Axes", message: str) -> None:
+def say(axes: Axes, message: str) -> None:
     """Fills a panel that has nothing to show."""
     axes.text(0.5, 0.5, message, ha="center", va="center", color="0.35", transform=axes.transAxes)
     axes.set_axis_off()

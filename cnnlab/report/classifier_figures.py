@@ -19,7 +19,7 @@ INCHES_PER_LETTER = 0.075
 
 def confusion_figure(
     confusion: np.ndarray, class_names: Sequence[str], classes: Sequence[int] | None = None
-) -> "Figure":
+) -> Figure:
     """The confusion matrix, or its rows and columns for some `classes`.
 
     Up to 20 classes have their names and counts written out. More are drawn as dots, by class index.
@@ -53,7 +53,7 @@ def confusion_figure(
     return figure
 
 
-def class_error_figure(errors: np.ndarray, class_names: Sequence[str]) -> "Figure":
+def class_error_figure(errors: np.ndarray, class_names: Sequence[str]) -> Figure:
     """The error of the 20 worst classes, from `class_errors`."""
     scored = np.count_nonzero(~np.isnan(errors))
     worst = np.argsort(-errors, kind="stable")[: min(scored, MOST_NAMED)]
@@ -71,7 +71,7 @@ def class_error_figure(errors: np.ndarray, class_names: Sequence[str]) -> "Figur
     return figure
 
 
-def sparsity_figure(profile: DepthProfile) -> "Figure":
+def sparsity_figure(profile: DepthProfile) -> Figure:
     series = {"exactly zero": 100 * profile.zero, "within 1% of zero": 100 * profile.near_zero}
     figure = lines(
         series, profile.layers, title="Activation sparsity", xlabel="Layer", ylabel="% of its inputs"
@@ -80,7 +80,7 @@ def sparsity_figure(profile: DepthProfile) -> "Figure":
     return figure
 
 
-def gradient_figure(profile: DepthProfile) -> "Figure":
+def gradient_figure(profile: DepthProfile) -> Figure:
     series = {"gradient": profile.gradient}
     return lines(series, profile.layers, title="Gradient size", xlabel="Layer", ylabel="RMS", log=True)
 

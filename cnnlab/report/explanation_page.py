@@ -44,7 +44,9 @@ def explanation_page(
         curves=_drawn(run_curves(history), run_curves(history, "loss")) if history else [],
         errors=findings.errors and _errors(findings.errors, names),
         filters=[] if filters is None else [pictures.filter_tile(filters)],
-        templates=[] if templates is None else list(map(pictures.weight_tile, templates, names)),
+        templates=[]
+        if templates is None
+        else list(map(pictures.weight_tile, templates, names, strict=False)),
         focus=_focus(findings),
         maps=pictures.feature_map_tiles(dict(maps[index] for index in evenly(len(maps), MOST_LAYERS))),
         depth=_drawn(charts.sparsity_figure(profile), charts.gradient_figure(profile)) if by_depth else [],
@@ -89,5 +91,5 @@ def _focus(findings: Findings) -> list[list[pictures.Tile]]:
     return rows
 
 
-def _drawn(*figures: "Figure") -> list[tuple[bytes, str]]:
+def _drawn(*figures: Figure) -> list[tuple[bytes, str]]:
     return [(png(figure), figure.axes[0].get_title()) for figure in figures]

@@ -22,7 +22,7 @@ FACTS = {"year": "year", "parameters": "parameters", "multiply_adds": "multiply-
 MOST_NAMED_TICKS = 22
 
 
-def learning_curves(comparison: Comparison, curves: Sequence[str] = tuple(CURVES)) -> "Figure":
+def learning_curves(comparison: Comparison, curves: Sequence[str] = tuple(CURVES)) -> Figure:
     """Each row's error by epoch: the mean over its seeds, in a band from the lowest to the highest."""
     for key in curves:
         check_choice("curve", key, CURVES)
@@ -38,7 +38,7 @@ def learning_curves(comparison: Comparison, curves: Sequence[str] = tuple(CURVES
     return figure
 
 
-def error_against(comparison: Comparison, fact: str) -> "Figure":
+def error_against(comparison: Comparison, fact: str) -> Figure:
     """Test error against "year", "parameters" or "multiply_adds". Bars are one standard deviation."""
     check_choice("fact", fact, FACTS)
     points: list[tuple[Row, Estimate, dict[str, Any]]] = [
@@ -68,7 +68,7 @@ def error_against(comparison: Comparison, fact: str) -> "Figure":
     return figure
 
 
-def run_curves(history: Sequence[Record], measure: str = "error") -> "Figure":
+def run_curves(history: Sequence[Record], measure: str = "error") -> Figure:
     """One run's "error" or "loss" by epoch, from the lines of its metrics.jsonl."""
     check_choice("measure", measure, ("error", "loss"))
     parts = {"training": f"train_{measure}", "validation": f"validation_{measure}"}
@@ -91,7 +91,7 @@ def lines(
     xlabel: str = "",
     ylabel: str = "",
     log: bool = False,
-) -> "Figure":
+) -> Figure:
     """Named series over `x`, which may be numbers or names, and by default counts from 0."""
     legend = [(name, style(number)) for number, name in enumerate(series)]
     names = [plain(name, 18) for name in (() if x is None else x) if isinstance(name, str)]
@@ -116,7 +116,7 @@ def _histories(row: Row) -> list[Sequence[Record]]:
     return [history for result, history in pairs if result in row.counted or not row.counted]
 
 
-def _draw_curve(axes: "Axes", histories: Sequence[Sequence[Record]], key: str, look: dict[str, Any]) -> None:
+def _draw_curve(axes: Axes, histories: Sequence[Sequence[Record]], key: str, look: dict[str, Any]) -> None:
     by_epoch = collections.defaultdict(list)
     for history in histories:
         for record in history:

@@ -42,7 +42,7 @@ class Grid:
     rows: Sequence[Sequence[str]]
     caption: str = ""
 
-    def without(self, *titles: str) -> "Grid":
+    def without(self, *titles: str) -> Grid:
         kept = [number for number, title in enumerate(self.header) if title not in titles]
         header, *rows = ([row[number] for number in kept] for row in (self.header, *self.rows))
         return Grid(header, rows, self.caption)

@@ -88,7 +88,7 @@ def morph_tiles(morph: Morph, class_names: Sequence[str], count: int = 4) -> lis
     return [*tiles, weight_tile(change, f"the change\nup to {np.abs(change).max()} of 255")]
 
 
-def gallery(tiles: Sequence[Tile], title: str = "", columns: int = 5) -> "Figure":
+def gallery(tiles: Sequence[Tile], title: str = "", columns: int = 5) -> Figure:
     """Tiles in rows, each over its caption."""
     columns = max(1, min(columns, len(tiles)))
     side = TILE_INCHES * max(1, 3 / columns)

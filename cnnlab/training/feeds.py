@@ -31,7 +31,7 @@ class Feed(Protocol):
     def sample(self, count: int) -> np.ndarray:
         """Up to so many inputs, evenly spread over the split."""
 
-    def calls(self, seed: int, start: int, count: int, most_steps: int) -> Generator[Call, None, None]:
+    def calls(self, seed: int, start: int, count: int, most_steps: int) -> Generator[Call]:
         """The input for `count` steps from `start`, with at most `most_steps` in a call."""
 
     def close(self) -> None:
@@ -52,7 +52,7 @@ class ResidentFeed:
     def sample(self, count: int) -> np.ndarray:
         return self._inputs[:: max(1, self.examples // count)][:count]
 
-    def calls(self, seed: int, start: int, count: int, most_steps: int) -> Generator[Call, None, None]:
+    def calls(self, seed: int, start: int, count: int, most_steps: int) -> Generator[Call]:
         batch, devices = self._recipe.batch_size, self._devices
         inputs, labels = self._resident
         rows = min(most_steps, max(1, MOST_EXAMPLES_PER_CALL // batch))
@@ -79,7 +79,7 @@ class StreamFeed:
     def sample(self, count: int) -> np.ndarray:
         return self._preprocessing.sample(self._split.spread(count))
 
-    def calls(self, seed: int, start: int, count: int, most_steps: int) -> Generator[Call, None, None]:
+    def calls(self, seed: int, start: int, count: int, most_steps: int) -> Generator[Call]:
         recipe, devices = self._recipe, self._devices
         if self._position != (seed, start):
             self.close()

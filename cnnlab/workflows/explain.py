@@ -27,7 +27,7 @@ class Explanation:
     findings: Findings
 
     def save(self, path: Location) -> None:
-        files.write_text(path, self.page)
+        files.write_output(path, self.page)
 
     def _repr_html_(self) -> str:
         return f'<iframe srcdoc="{html.escape(self.page)}" style="width: 100%; height: 50rem"></iframe>'

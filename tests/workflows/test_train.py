@@ -152,7 +152,7 @@ def test_a_runs_folder_of_images_is_found_again_and_not_taken_for_its_namesake(t
 
 def test_writing_goes_through_a_link(tmp_path):
     (tmp_path / "link").symlink_to(tmp_path / "target")
-    files.write_text(tmp_path / "link", "new")
+    files.write_output(tmp_path / "link", "new")
     assert (tmp_path / "target").read_text() == "new"
 
 
