@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from cnnlab.data import Split, prepare
-from cnnlab.inference import Classifier, Forward, score
+from cnnlab.inference import Classifier, Forward
 from cnnlab.models import activations
 
 _SOBEL = np.array([[-1, 0, 1], [-2, 0, 2], [-1, 0, 1]], np.float32)
@@ -83,7 +83,7 @@ def errors_under_shifts(classifier: Classifier, split: Split, shifts: Sequence[i
 
     forward = Forward(shifted, preprocessing)
     runs = ({"variables": classifier.variables, "shift": np.int32(shift)} for shift in shifts)
-    return np.array([score(forward.logits(given, fitted), split.labels).top1_error for given in runs])
+    return np.array([forward.answers(given, fitted).scores().top1_error for given in runs])
 
 
 def connection_matrix(table: str) -> np.ndarray:

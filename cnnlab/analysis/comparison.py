@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from cnnlab.analysis.statistics import Difference, Estimate, estimate, paired_difference
 
 Record = Mapping[str, Any]
@@ -20,12 +22,16 @@ class Row:
         results: the result.json of each run.
         histories: the lines of each run's metrics.jsonl, in the same order.
         failure: why the remaining runs are missing.
+        mistakes: for each result, whether it got each test image wrong; None if that was not kept.
+        tuned: for each tuned option, the chosen "value" and the "values" that were tried.
     """
 
     label: str
     results: tuple[Record, ...]
     histories: tuple[Sequence[Record], ...] = dataclasses.field(default=(), repr=False)
     failure: str | None = None
+    mistakes: tuple[np.ndarray | None, ...] = dataclasses.field(default=(), repr=False, compare=False)
+    tuned: Mapping[str, Record] = dataclasses.field(default_factory=dict)
 
     def fact(self, key: str) -> Any:
         """Something that all seeds share, such as "year" or "parameters"; None if there is no run."""
@@ -50,44 +56,25 @@ class Row:
         return estimate(list(self.by_seed(key).values()))
 
 
-@dataclasses.dataclass(frozen=True)
-class Comparison:
-    """Rows on one data set. `baseline` is a row's label. A sweep's rows are `ranked` by validation error."""
-
-    dataset: str
-    rows: tuple[Row, ...]
-    baseline: str | None = None
-    ranked: bool = False
-
-    def __post_init__(self) -> None:
-        if self.ranked:
-            object.__setattr__(self, "rows", tuple(sorted(self.rows, key=_rank)))
-
-    def __getitem__(self, label: str) -> Row:
-        return {row.label: row for row in self.rows}[label]
-
-    def difference(self, row: Row) -> Difference | None:
-        """The row's test error minus the baseline's, in points."""
-        if self.baseline in (None, row.label):
-            return None
-        return paired_difference(row.by_seed("top1_error"), self[str(self.baseline)].by_seed("top1_error"))
-
-    def notes(self, row: Row) -> list[str]:
-        """All that a reader must know before trusting the row's figures."""
-        notes = [row.failure] if row.failure else []
-        for status, words in ("diverged", "diverged"), ("chance", "at chance"):
-            if runs := row.having(status):
-                left_out = ", left out" if row.counted and runs[0] not in row.counted else ""
-                notes.append(f"{len(runs)} of {len(row.results)} {words}{left_out}")
-        if self.baseline is not None and row.results and (baseline := self[self.baseline]).results:
-            if changed := _changed_method(row, baseline):
-                notes.append("recipe differs" + (f" ({', '.join(changed)})" if len(changed) <= 3 else ""))
-            if abs(row.fact("epochs") / max(baseline.fact("epochs"), 0.01) - 1) > 0.02:
-                notes.append("budget differs")
-        return notes
+def difference(row: Row, baseline: Row) -> Difference | None:
+    return paired_difference(row.by_seed("top1_error"), baseline.by_seed("top1_error"))
 
 
-def _rank(row: Row) -> tuple[bool, float]:
+def notes(row: Row, baseline: Row | None) -> list[str]:
+    notes = [row.failure] if row.failure else []
+    for status, words in ("diverged", "diverged"), ("chance", "at chance"):
+        if runs := row.having(status):
+            left_out = ", left out" if row.counted and runs[0] not in row.counted else ""
+            notes.append(f"{len(runs)} of {len(row.results)} {words}{left_out}")
+    if baseline is not None and row.results and baseline.results:
+        if changed := _changed_method(row, baseline):
+            notes.append("recipe differs" + (f" ({', '.join(changed)})" if len(changed) <= 3 else ""))
+        if abs(row.fact("epochs") / max(baseline.fact("epochs"), 0.01) - 1) > 0.02:
+            notes.append("budget differs")
+    return notes
+
+
+def rank(row: Row) -> tuple[bool, float]:
     """A setting that diverged ranks below those that never did. Nothing from the test split takes part."""
     error = estimate([run["validation_error"] for run in row.results if run["validation_error"] is not None])
     return bool(row.having("diverged")), error.mean if error else float("inf")

@@ -8,10 +8,10 @@ import numpy as np
 from scipy.special import softmax
 
 from cnnlab.analysis import explanations
-from cnnlab.analysis.mistakes import Mistakes, confident_mistakes, confusion_matrix
+from cnnlab.analysis.mistakes import Mistakes
 from cnnlab.analysis.probe import probe
 from cnnlab.data import Split
-from cnnlab.inference import Classifier, Prediction, Scores, score, split_logits
+from cnnlab.inference import Classifier, Prediction, Reliability, Scores, split_answers
 
 CLASSES_IN_FOCUS = 3
 MOST_TEMPLATES = 100
@@ -34,6 +34,7 @@ class Errors(NamedTuple):
     confusion: np.ndarray
     mistakes: Mistakes
     images: list[np.ndarray]
+    reliability: Reliability
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -89,7 +90,7 @@ def fitted(classifier: Classifier, split: Split, positions: Sequence[int]) -> li
 
 
 def _errors(classifier: Classifier, split: Split) -> Errors:
-    logits = split_logits(classifier, split)
-    mistakes = confident_mistakes(logits, split.labels)
+    answers = split_answers(classifier, split)
+    mistakes = Mistakes.surest(answers)
     images = fitted(classifier, split, mistakes.positions.tolist())
-    return Errors(score(logits, split.labels), confusion_matrix(logits, split.labels), mistakes, images)
+    return Errors(answers.scores(), answers.confusion(), mistakes, images, answers.reliability())

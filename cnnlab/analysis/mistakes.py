@@ -1,9 +1,10 @@
 """Where a classifier goes wrong, from its logits [examples, classes] and the labels."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import logsumexp
+
+from cnnlab.inference import Answers
 
 
 def confusion_matrix(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -12,9 +13,7 @@ def confusion_matrix(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     >>> confusion_matrix(np.array([[2.0, 1.0], [2.0, 1.0], [0.0, 9.0]]), np.array([0, 1, 1])).tolist()
     [[1, 0], [1, 1]]
     """
-    counts = np.zeros((logits.shape[1], logits.shape[1]), np.int32)
-    np.add.at(counts, (labels, logits.argmax(axis=1)), 1)
-    return counts
+    return Answers.of([logits], labels).confusion()
 
 
 def class_errors(confusion: np.ndarray) -> np.ndarray:
@@ -38,13 +37,13 @@ class Mistakes(NamedTuple):
     predictions: np.ndarray
     probabilities: np.ndarray
 
+    @classmethod
+    def surest(cls, answers: Answers, count: int = 16) -> Self:
+        wrong = np.flatnonzero(answers.mistakes)
+        chosen = wrong[np.argsort(answers.doubts[wrong], kind="stable")[:count]]
+        return cls(chosen, answers.labels[chosen], answers.predicted[chosen], answers.confidence[chosen])
+
 
 def confident_mistakes(logits: np.ndarray, labels: np.ndarray, count: int = 16) -> Mistakes:
     """The wrong predictions of the highest probability, the surest first."""
-    predictions = logits.argmax(axis=1)
-    wrong = np.flatnonzero(predictions != labels)
-    scores = logits[wrong].astype(np.float64)
-    doubts = logsumexp(scores - scores.max(axis=1, keepdims=True), axis=1)
-    surest = np.argsort(doubts, kind="stable")[:count]
-    positions = wrong[surest]
-    return Mistakes(positions, labels[positions], predictions[positions], np.exp(-doubts[surest]))
+    return Mistakes.surest(Answers.of([logits], labels), count)

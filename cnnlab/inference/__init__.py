@@ -1,18 +1,23 @@
 """Trained networks in use: prediction, evaluation and pretrained weights."""
 
+from cnnlab.inference.answers import Answers, Reliability, Scores
 from cnnlab.inference.classifier import Classifier, Prediction, predict_logits
-from cnnlab.inference.evaluation import Forward, evaluate, score, split_logits
-from cnnlab.inference.metrics import Scores, eval_step, metric_sums
+from cnnlab.inference.evaluation import Forward, evaluate, member_logits, score, split_answers, split_logits
+from cnnlab.inference.metrics import eval_step, metric_sums
 
 __all__ = [
+    "Answers",
     "Classifier",
     "Forward",
     "Prediction",
+    "Reliability",
     "Scores",
     "eval_step",
     "evaluate",
+    "member_logits",
     "metric_sums",
     "predict_logits",
     "score",
+    "split_answers",
     "split_logits",
 ]

@@ -52,8 +52,12 @@ class Prediction(NamedTuple):
 class Classifier:
     """Model, variables, preprocessing and class names in one.
 
-    `class_ids` are second names for the classes, such as ImageNet's WordNet ids. `trained_on` is
-    the fingerprint of the training data, with which evaluation keeps training images out of a score.
+    Attributes:
+        class_ids: second names for the classes, such as ImageNet's WordNet ids.
+        trained_on: the fingerprint of the training data.
+        temperature: what the loss divided the model's outputs by in training.
+        prior: each class's share of the training images, if that is to be divided out of the probabilities.
+        seen: the hashes of the training images, which evaluation keeps out of a score.
     """
 
     model: nn.Module
@@ -62,10 +66,21 @@ class Classifier:
     class_names: tuple[str, ...] = dataclasses.field(repr=False)
     class_ids: tuple[str, ...] = dataclasses.field(default=(), repr=False)
     trained_on: str | None = dataclasses.field(default=None, repr=False)
+    temperature: float = 1.0
+    prior: tuple[float, ...] | None = dataclasses.field(default=None, repr=False)
+    seen: np.ndarray | None = dataclasses.field(default=None, repr=False)
 
     def apply(self, variables: Mapping[str, Any], pixels: jax.Array) -> jax.Array:
-        """The pure function from 0-255 pixels to logits."""
-        return predict_logits(self.model, variables, self.preprocessing.normalize(pixels))
+        """The pure function from 0-255 pixels to the logits whose softmax is the probabilities."""
+        return self.adjust(predict_logits(self.model, variables, self.preprocessing.normalize(pixels)))
+
+    def adjust[Logits: (jax.Array, np.ndarray)](self, outputs: Logits) -> Logits:
+        """From the model's own outputs to the classifier's logits: outputs / temperature - log(prior)."""
+        logits = outputs / self.temperature
+        if self.prior is None:
+            return logits
+        # A class without training images was never learned, so nothing is made up to it.
+        return logits - np.log([share or 1 for share in self.prior], dtype=np.float32)
 
     @functools.cached_property
     def _compiled(self) -> Callable[[np.ndarray], Any]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -12,8 +12,8 @@ import scipy
 from cnnlab.data import Preprocessing, Split, evaluation_batches
 from cnnlab.devices import Devices, unreplicate
 from cnnlab.errors import UsageError
+from cnnlab.inference.answers import Answers, Scores
 from cnnlab.inference.classifier import Classifier
-from cnnlab.inference.metrics import Scores, metric_sums
 from cnnlab.ops import BATCH_AXIS
 
 MOST_PER_DEVICE = 128
@@ -31,10 +31,7 @@ class Forward:
         batch_size: int | None = None,
     ) -> None:
         self._devices, self._preprocessing = Devices(), preprocessing
-        pixels = preprocessing.height * preprocessing.width
-        each = min(MOST_PER_DEVICE, max(1, PIXELS_PER_DEVICE // pixels))
-        each *= 1 if jax.default_backend() == "cpu" else ACCELERATOR_FACTOR
-        wanted = batch_size or self._devices.count * each
+        wanted = batch_size or _default_batch_size(preprocessing)
         self._batch_size = math.ceil(wanted / self._devices.count) * self._devices.count
 
         def gathered(variables: Mapping[str, Any], pixels: jax.Array) -> jax.Array:
@@ -42,7 +39,7 @@ class Forward:
 
         self._call = self._devices.map(gathered)
 
-    def batches(self, variables: Mapping[str, Any], split: Split, crops: int = 1) -> Iterator[np.ndarray]:
+    def batches(self, variables: Mapping[str, Any], split: Split, crops: int = 1) -> Generator[np.ndarray]:
         """The function's outputs as [examples, crops, outputs], batch by batch, on every host."""
         devices = self._devices
         variables = devices.replicate(variables)
@@ -58,6 +55,17 @@ class Forward:
         """For a function that gives logits: one row per example, with the crops' votes joined."""
         return np.concatenate([vote(views) for views in self.batches(variables, split, crops)])
 
+    def answers(self, variables: Mapping[str, Any], split: Split, crops: int = 1) -> Answers:
+        """For a function that gives logits: all that scores need, from one batch of them at a time."""
+        return Answers.of(map(vote, self.batches(variables, split, crops)), split.labels)
+
+
+def _default_batch_size(preprocessing: Preprocessing) -> int:
+    each = min(MOST_PER_DEVICE, max(1, PIXELS_PER_DEVICE // (preprocessing.height * preprocessing.width)))
+    if jax.default_backend() != "cpu":
+        each *= ACCELERATOR_FACTOR
+    return Devices().count * each
+
 
 def vote(logits: np.ndarray) -> np.ndarray:
     """[examples, voters, classes] -> the logarithm of the mean softmax, as AlexNet averaged its crops."""
@@ -69,8 +77,7 @@ def vote(logits: np.ndarray) -> np.ndarray:
 
 
 def score(logits: np.ndarray, labels: np.ndarray) -> Scores:
-    with np.errstate(invalid="ignore"):  # Infinite logits give a loss that is not a number, and errors.
-        return Scores.from_sums(metric_sums(logits.astype(np.float64), labels))
+    return Answers.of([logits], labels).scores()
 
 
 def split_logits(
@@ -82,15 +89,40 @@ def split_logits(
     )
 
 
+def member_logits(
+    members: Sequence[Classifier], split: Split, crops: int = 1, batch_size: int | None = None
+) -> Generator[np.ndarray]:
+    """The logits of several classifiers as [examples, members, classes], batch by batch."""
+    if len({member.class_names for member in members}) != 1:
+        raise UsageError("The members of an ensemble must have the same classes.")
+    batch_size = batch_size or min(_default_batch_size(member.preprocessing) for member in members)
+    with contextlib.ExitStack() as open_streams:
+        streams = []
+        for member in members:
+            stream = Forward(member.apply, member.preprocessing, batch_size).batches(
+                member.variables, split, crops
+            )
+            streams.append(map(vote, open_streams.enter_context(contextlib.closing(stream))))
+        for batches in zip(*streams, strict=True):
+            yield np.stack(batches, axis=1)
+
+
+def split_answers(
+    classifiers: Classifier | Sequence[Classifier],
+    split: Split,
+    crops: int = 1,
+    batch_size: int | None = None,
+) -> Answers:
+    """The answers of a classifier, or of the mean softmax of several, on a split with its classes."""
+    members = [classifiers] if isinstance(classifiers, Classifier) else list(classifiers)
+    return Answers.of(map(vote, member_logits(members, split, crops, batch_size)), split.labels)
+
+
 def evaluate(
     classifiers: Classifier | Sequence[Classifier],
     split: Split,
     crops: int = 1,
     batch_size: int | None = None,
 ) -> Scores:
-    """Scores a classifier, or the mean softmax of several, on a split labelled with its classes."""
-    members = [classifiers] if isinstance(classifiers, Classifier) else list(classifiers)
-    if len({member.class_names for member in members}) != 1:
-        raise UsageError("The members of an ensemble must have the same classes.")
-    logits = [split_logits(member, split, crops, batch_size) for member in members]
-    return score(vote(np.stack(logits, axis=1)), split.labels)
+    """The scores of `split_answers`."""
+    return split_answers(classifiers, split, crops, batch_size).scores()

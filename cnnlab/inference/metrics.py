@@ -1,13 +1,22 @@
 """Top-1 error, top-5 error and loss, as sums in which every example counts exactly once."""
 
-import dataclasses
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import flax.linen as nn
 import jax
 
 from cnnlab.inference.classifier import predict_logits
+
+
+def ranks_and_losses(logits: Any, labels: Any) -> tuple[Any, Any]:
+    """For each example, how many classes rank above its label, and its cross-entropy."""
+    xp = logits.__array_namespace__()
+    logits = logits - logits.max(axis=-1, keepdims=True)
+    own = xp.take_along_axis(logits, labels[:, None], axis=-1)
+    is_earlier = xp.arange(logits.shape[-1]) < labels[:, None]
+    ranks = ((logits > own) | ((logits == own) & is_earlier)).sum(axis=-1)
+    return ranks, xp.log(xp.exp(logits).sum(axis=-1)) - own[:, 0]
 
 
 def metric_sums(logits: Any, labels: Any) -> dict[str, Any]:
@@ -21,11 +30,8 @@ def metric_sums(logits: Any, labels: Any) -> dict[str, Any]:
     (2, 1)
     """
     xp = logits.__array_namespace__()
-    real, classes = labels >= 0, xp.arange(logits.shape[-1])
-    logits = logits - logits.max(axis=-1, keepdims=True)
-    own = xp.take_along_axis(logits, xp.maximum(labels, 0)[:, None], axis=-1)
-    rank = ((logits > own) | ((logits == own) & (classes < labels[:, None]))).sum(axis=-1)
-    loss = xp.log(xp.exp(logits).sum(axis=-1)) - own[:, 0]
+    real = labels >= 0
+    rank, loss = ranks_and_losses(logits, xp.maximum(labels, 0))
     return {
         "examples": real.sum(),
         "top1_errors": (real & ((rank >= 1) | xp.isnan(loss))).sum(),
@@ -39,19 +45,3 @@ def eval_step(
 ) -> dict[str, jax.Array]:
     """The pure evaluation step: `metric_sums` of one batch of normalised images."""
     return metric_sums(predict_logits(model, variables, images), labels)
-
-
-@dataclasses.dataclass(frozen=True)
-class Scores:
-    """Errors in percent, and the mean cross-entropy."""
-
-    test_examples: int
-    top1_error: float
-    top5_error: float
-    loss: float
-
-    @classmethod
-    def from_sums(cls, sums: Mapping[str, Any]) -> Self:
-        count = int(sums["examples"])
-        top1, top5 = (100 * int(sums[key]) / count for key in ("top1_errors", "top5_errors"))
-        return cls(count, top1, top5, float(sums["loss"]) / count)

@@ -40,6 +40,12 @@ def png(figure: Figure) -> bytes:
     return file.getvalue()
 
 
+def pdf(figure: Figure) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, format="pdf", metadata={"CreationDate": None})
+    return file.getvalue()
+
+
 def place(figure: Figure, left: float, bottom: float, width: float, height: float) -> Axes:
     """Axes at a place that is given in inches."""
     across, up = figure.get_size_inches()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cnnlab.analysis.comparison import Comparison, Record, Row
+from cnnlab.analysis.comparison import Record, Row
 from cnnlab.analysis.statistics import Estimate
 from cnnlab.errors import check_choice
 from cnnlab.report.canvas import evenly, panels, plain, say, scale_percentages, style
@@ -17,16 +17,18 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from cnnlab.report.table import Table
+
 CURVES = {"train_error": "Training error", "validation_error": "Validation error"}
 FACTS = {"year": "year", "parameters": "parameters", "multiply_adds": "multiply-adds"}
 MOST_NAMED_TICKS = 22
 
 
-def learning_curves(comparison: Comparison, curves: Sequence[str] = tuple(CURVES)) -> Figure:
+def learning_curves(table: Table, curves: Sequence[str] = tuple(CURVES)) -> Figure:
     """Each row's error by epoch: the mean over its seeds, in a band from the lowest to the highest."""
     for key in curves:
         check_choice("curve", key, CURVES)
-    drawn = [(row, style(number)) for number, row in enumerate(comparison.rows) if any(row.histories)]
+    drawn = [(row, style(number)) for number, row in enumerate(table.rows) if any(row.histories)]
     figure = panels([CURVES[key] for key in curves], [(row.label, look) for row, look in drawn])
     for axes, key in zip(figure.axes, curves, strict=True):
         for row, look in drawn:
@@ -38,12 +40,12 @@ def learning_curves(comparison: Comparison, curves: Sequence[str] = tuple(CURVES
     return figure
 
 
-def error_against(comparison: Comparison, fact: str) -> Figure:
+def error_against(table: Table, fact: str) -> Figure:
     """Test error against "year", "parameters" or "multiply_adds". Bars are one standard deviation."""
     check_choice("fact", fact, FACTS)
     points: list[tuple[Row, Estimate, dict[str, Any]]] = [
         (row, error, dict(style(number), linestyle=""))
-        for number, row in enumerate(comparison.rows)
+        for number, row in enumerate(table.rows)
         if row.fact(fact) and (error := row.estimate())
     ]
     figure = panels([f"Test error against {FACTS[fact]}"], [(row.label, look) for row, _, look in points])

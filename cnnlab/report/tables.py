@@ -1,10 +1,13 @@
 """The table of a comparison."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from cnnlab.analysis.comparison import Comparison, Record, Row
+from cnnlab.analysis.comparison import Record, Row
 from cnnlab.analysis.statistics import Difference, Estimate
 from cnnlab.report.grid import Grid, to_csv
+
+if TYPE_CHECKING:
+    from cnnlab.report.table import Table
 
 FEWEST_FOR_TOP5 = 20  # With fewer classes the top-5 error says little.
 FEWEST_STEPS = 100
@@ -12,37 +15,37 @@ SETTINGS = "Form", "Width", "Recipe", "Epochs", "Batch", "Seeds"
 DETAILS = "Year", "Depth", "Multiply-adds", "Batch", "Training s"
 
 
-def comparison_grid(comparison: Comparison, brief: bool = False) -> Grid:
+def comparison_grid(table: Table, brief: bool = False) -> Grid:
     """The table for people, results first. What all rows share is said once, in the caption.
 
     A `brief` one, for a printed page, leaves out times and most facts about the networks.
     """
-    cells = [_cells(comparison, row) for row in comparison.rows]
+    cells = [_cells(table, row) for row in table.rows]
     shared = {title: cells[0][title] for title in SETTINGS if len({row[title] for row in cells}) == 1}
     said = ", ".join(f"{title.lower()} {value}" for title, value in shared.items() if value)
-    caption = _caption(comparison) + f" In every row: {said}." * bool(said)
+    caption = _caption(table) + f" In every row: {said}." * bool(said)
     caption += " Training time leaves out compilation." * (not brief)
     grid = Grid(list(cells[0]), [list(row.values()) for row in cells], caption)
     return grid.without(*shared, *(DETAILS if brief else ()))
 
 
-def comparison_csv(comparison: Comparison) -> str:
+def comparison_csv(table: Table) -> str:
     """The table for programs: plain numbers, and empty cells for what was not measured."""
-    records = [_record(comparison, row) for row in comparison.rows]
+    records = [_record(table, row) for row in table.rows]
     return to_csv(list(records[0]), [list(record.values()) for record in records])
 
 
-def _cells(comparison: Comparison, row: Row) -> dict[str, str]:
-    seconds, difference = row.estimate("train_seconds"), comparison.difference(row)
+def _cells(table: Table, row: Row) -> dict[str, str]:
+    seconds, difference = row.estimate("train_seconds"), table.difference(row)
     epochs = row.fact("epochs") if row.recipe.get("steps") else row.recipe.get("epochs")
     shows_top5 = (row.fact("classes") or 0) >= FEWEST_FOR_TOP5
     return {
         "Model": row.label,
-        "Validation %": format_estimate(row.estimate("validation_error")) if comparison.ranked else "",
+        "Validation %": format_estimate(row.estimate("validation_error")) if table.ranked else "",
         "Test error %": format_estimate(row.estimate("top1_error")),
         "Top-5 %": format_estimate(row.estimate("top5_error")) if shows_top5 else "",
         "Published %": _text(row.fact("published_error"), "g"),
-        "Against baseline": "baseline" if row.label == comparison.baseline else format_difference(difference),
+        "Against baseline": "baseline" if row.label == table.baseline else format_difference(difference),
         "Year": _text(row.fact("year"), "d"),
         "Form": _text(row.fact("form"), "s"),
         "Width": _text(row.fact("width"), "g"),
@@ -54,37 +57,37 @@ def _cells(comparison: Comparison, row: Row) -> dict[str, str]:
         "Batch": _text(row.recipe.get("batch_size"), "d"),
         "Seeds": str(len(row.counted)),
         "Training s": _text(seconds and seconds.mean, ",.1f"),
-        "Notes": "; ".join(comparison.notes(row)),
+        "Notes": "; ".join(table.notes(row)),
     }
 
 
-def _record(comparison: Comparison, row: Row) -> dict[str, Any]:
+def _record(table: Table, row: Row) -> dict[str, Any]:
     facts = ("year", "form", "width", "depth", "parameters", "multiply_adds")
     record = {"model": row.label, **{key: row.fact(key) for key in facts}}
     record |= {"recipe": row.recipe.get("name"), "epochs": row.fact("epochs"), "seeds": len(row.counted)}
     for key in "validation_error", "top1_error", "top5_error":
         record[key], record[f"{key}_std"] = row.estimate(key) or (None, None)
-    seconds, difference = row.estimate("train_seconds"), comparison.difference(row)
+    seconds, difference = row.estimate("train_seconds"), table.difference(row)
     record |= {"published_error": row.fact("published_error"), "train_seconds": seconds and seconds.mean}
     record["difference"], record["difference_low"], record["difference_high"], _ = difference or (None,) * 4
     record |= {
         "within_noise": difference and difference.is_within_noise,
-        "notes": "; ".join(comparison.notes(row)),
+        "notes": "; ".join(table.notes(row)),
     }
     return {key: round(value, 6) if isinstance(value, float) else value for key, value in record.items()}
 
 
-def _caption(comparison: Comparison) -> str:
-    rows = comparison.rows
+def _caption(table: Table) -> str:
+    rows = table.rows
     examples = max((result["test_examples"] or 0 for row in rows for result in row.results), default=0)
-    sentences = [f"Top-1 error on the {examples:,} test images of {comparison.dataset}."]
+    sentences = [f"Top-1 error on the {examples:,} test images of {table.dataset}."]
     has_spread = any(len(row.counted) > 1 for row in rows)
     if has_spread:
         sentences.append("Mean ± standard deviation over seeds.")
-    if comparison.baseline is not None:
+    if table.baseline is not None:
         interval = ", with a paired 95% t-interval" * has_spread
-        sentences.append(f"Differences from {comparison.baseline} are in points{interval}.")
-    if comparison.ranked:
+        sentences.append(f"Differences from {table.baseline} are in points{interval}.")
+    if table.ranked:
         sentences.append("Rows are ranked by validation error.")
     if any(row.fact("published_error") for row in rows):
         sentences.append("Published errors are the papers' own, with their recipes and budgets.")

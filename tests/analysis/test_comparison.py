@@ -5,8 +5,9 @@ import pytest
 from scipy import stats
 
 from cnnlab import Recipe
-from cnnlab.analysis.comparison import Comparison, Row
+from cnnlab.analysis.comparison import Row
 from cnnlab.analysis.statistics import paired_difference
+from cnnlab.report.table import Table
 from cnnlab.report.tables import comparison_grid
 
 
@@ -23,7 +24,7 @@ def row(label, *errors, epochs=5, **recipe):
 
 
 def cells(*rows):
-    grid = comparison_grid(Comparison("data", rows, baseline=rows[0].label))
+    grid = comparison_grid(Table("data", rows, baseline=rows[0].label))
     return dict(zip(grid.header, grid.rows[-1], strict=True))
 
 

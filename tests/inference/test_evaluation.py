@@ -43,7 +43,7 @@ KERNELS = RANDOM.standard_normal((2, 64, 12))
 @pytest.mark.parametrize("batch_size", [8, 30, 256])
 def test_every_image_counts_once_at_any_batch_size(batch_size):
     scores = evaluate(classifier(KERNELS[0]), SPLIT, batch_size=batch_size)
-    assert dataclasses.astuple(scores) == expected(probabilities(KERNELS[0]))
+    assert dataclasses.astuple(scores)[:4] == expected(probabilities(KERNELS[0]))
 
 
 def test_padding_is_not_scored():
@@ -56,7 +56,9 @@ def test_padding_is_not_scored():
 def test_an_ensemble_and_mirrored_views_average_the_softmax():
     views = SPLIT.images, SPLIT.images[:, :, ::-1]
     mean = np.mean([probabilities(kernel, images) for kernel in KERNELS for images in views], axis=0)
-    assert dataclasses.astuple(evaluate([classifier(k) for k in KERNELS], SPLIT, crops=2)) == expected(mean)
+    assert dataclasses.astuple(evaluate([classifier(k) for k in KERNELS], SPLIT, crops=2))[:4] == expected(
+        mean
+    )
 
 
 def test_logits_that_are_not_numbers_are_errors():

@@ -2,10 +2,11 @@ import matplotlib
 import numpy as np
 import pytest
 
-from cnnlab.analysis.comparison import Comparison, Row
+from cnnlab.analysis.comparison import Row
 from cnnlab.analysis.mistakes import class_errors
 from cnnlab.report import classifier_figures, figures, pictures
 from cnnlab.report.comparison_page import write_comparison_report
+from cnnlab.report.table import Table
 from tests.pages import Page
 
 HOSTILE = '_<script>"$x^$ 猫'
@@ -42,7 +43,7 @@ def test_the_page_of_a_comparison_with_every_kind_of_row(tmp_path):
     (tmp_path / "figures").mkdir()
     (tmp_path / "figures" / "validation_error.png").write_text("of an earlier comparison")
     settings = dict(matplotlib.rcParams.copy().find_all("^(?!backend)"))
-    write_comparison_report(Comparison("<i>data", rows, "good"), tmp_path)
+    write_comparison_report(Table("<i>data", rows, "good"), tmp_path)
     page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
     assert list(page.pictures) == [
         "Test error against year",
@@ -59,13 +60,13 @@ def test_the_page_of_a_comparison_with_every_kind_of_row(tmp_path):
 
 
 def test_a_comparison_in_which_all_failed_still_has_its_table(tmp_path):
-    write_comparison_report(Comparison("data", (Row("failed", (), (), "the reason"),)), tmp_path)
+    write_comparison_report(Table("data", (Row("failed", (), (), "the reason"),)), tmp_path)
     page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
     assert "the reason" in page.text and not page.pictures
 
 
 def test_marks_and_curves_are_means_of_the_runs_that_count():
-    comparison = Comparison("data", (row("a", 2.0, None, 4.0, year=1998),))
+    comparison = Table("data", (row("a", 2.0, None, 4.0, year=1998),))
     [(mark, _, [bar])] = figures.error_against(comparison, "year").axes[0].containers
     assert mark.get_xydata().tolist() == [[1998, 3]]
     np.testing.assert_allclose(bar.get_segments()[0][:, 1], [3 - 2**0.5, 3 + 2**0.5])
@@ -76,7 +77,7 @@ def test_marks_and_curves_are_means_of_the_runs_that_count():
 
 def test_a_legend_of_thirty_rows_stays_inside_the_figure_and_off_the_chart():
     rows = tuple(row(f"resnet20 learning_rate=0.{number}", 1.0 + number) for number in range(30))
-    figure = figures.learning_curves(Comparison("data", rows), ["train_error"])
+    figure = figures.learning_curves(Table("data", rows), ["train_error"])
     assert figure._repr_png_().startswith(b"\x89PNG")
     legend = figure.legends[0].get_window_extent()
     assert len(figure.legends[0].texts) == 30
