@@ -11,6 +11,7 @@ from cnnlab.models.catalog import (
 )
 from cnnlab.models.counting import Counts, count
 from cnnlab.models.factory import create_model, form, model_options
+from cnnlab.models.identity import changed_options, identify
 
 __all__ = [
     "HUMAN_TOP5",
@@ -20,10 +21,12 @@ __all__ = [
     "ModelInfo",
     "activations",
     "call_options",
+    "changed_options",
     "count",
     "create_model",
     "describe",
     "form",
+    "identify",
     "list_models",
     "model_options",
 ]

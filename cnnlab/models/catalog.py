@@ -24,7 +24,8 @@ class ModelInfo:
     """A named network.
 
     `image_shape` is the input of its paper. `published` maps a data set to the top-1 error in percent
-    that was published for this very network at full width, and `protocol` says how that was measured.
+    that was published for this very network at full width. `source` says by whom, and `protocol` how it
+    was measured: figures of different protocols cannot be compared.
     """
 
     name: str
@@ -35,7 +36,15 @@ class ModelInfo:
     network: type[Network] = dataclasses.field(repr=False)
     fields: Mapping[str, Any] = dataclasses.field(repr=False)
     published: Mapping[str, float]
+    source: str
     protocol: str
+
+    @property
+    def convolutional(self) -> bool:
+        """Whether any layer shares its weights between positions."""
+        if self.network is Net:
+            return self.fields["number"] >= 4
+        return self.network not in (Softmax, MLP)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,27 +100,33 @@ _ORIGINS: dict[type[Network], tuple[str, int, str, tuple[int, int, int]]] = {
     CifarDenseNet: ("densenet", 2017, _DENSENET, _CIFAR),
 }
 
-_Published = tuple[dict[str, float], str]
+_Published = tuple[dict[str, float], str, str]  # The errors, their source and their protocol.
 
 
-def _entry(name: str, network: type[Network], published: _Published = ({}, ""), **fields: Any) -> ModelInfo:
+def _entry(
+    name: str, network: type[Network], published: _Published = ({}, "", ""), **fields: Any
+) -> ModelInfo:
     return ModelInfo(name, *_ORIGINS[network], network, fields, *published)
 
 
 def _mnist(error: float) -> _Published:
-    return {"mnist": error}, "LeCun et al. (1998), no distortions"
+    return {"mnist": error}, "LeCun et al. (1998)", "no distortions"
 
 
-def _cifar(*errors: float) -> _Published:
-    return dict(zip(("cifar10", "cifar100"), errors, strict=False)), "shifts and flips, one test view"
+def _cifar(source: str, *errors: float, protocol: str = "shifts and flips, one test view") -> _Published:
+    return dict(zip(("cifar10", "cifar100"), errors, strict=False)), source, protocol
 
 
-def _imagenet(error: float, protocol: str) -> _Published:
-    return {"imagenet2012": error}, protocol
+def _imagenet(error: float, source_and_protocol: tuple[str, str]) -> _Published:
+    return {"imagenet2012": error}, *source_and_protocol
 
 
-_DENSE, _TEN_CROPS, _ONE_CROP = "dense evaluation, side 256", "10 crops", "one crop"
-_TORCHVISION = "torchvision's weights, one crop"
+_HE, _HUANG = "He et al. (2015)", "Huang et al. (2017)"
+_KRIZHEVSKY_TEN_CROPS = "Krizhevsky et al. (2012)", "10 crops"
+_SIMONYAN_DENSE = "Simonyan and Zisserman (2014)", "dense evaluation, side 256"
+_HE_TEN_CROPS = _HE, "10 crops"
+_HUANG_ONE_CROP = _HUANG, "one crop"
+_TORCHVISION = "torchvision", "one crop"
 
 _ENTRIES = (
     _entry("softmax", Softmax, _mnist(12.0)),
@@ -122,14 +137,14 @@ _ENTRIES = (
     _entry("lenet4", LeNet4, _mnist(1.1)),
     _entry("lenet5", LeNet5, _mnist(0.95)),
     _entry("lenet5_modern", ModernLeNet5),
-    _entry("alexnet", AlexNet, _imagenet(40.7, _TEN_CROPS)),
+    _entry("alexnet", AlexNet, _imagenet(40.7, _KRIZHEVSKY_TEN_CROPS)),
     _entry("alexnet_torchvision", TorchvisionAlexNet, _imagenet(43.478, _TORCHVISION)),
-    _entry("vgg11", VGG, _imagenet(29.6, _DENSE), configuration="A"),
-    _entry("vgg11_lrn", VGG, _imagenet(29.7, _DENSE), configuration="A", normalization="lrn"),
-    _entry("vgg13", VGG, _imagenet(28.7, _DENSE), configuration="B"),
-    _entry("vgg16_c", VGG, _imagenet(28.1, _DENSE), configuration="C"),
-    _entry("vgg16", VGG, _imagenet(27.0, _DENSE), configuration="D"),
-    _entry("vgg19", VGG, _imagenet(27.3, _DENSE), configuration="E"),
+    _entry("vgg11", VGG, _imagenet(29.6, _SIMONYAN_DENSE), configuration="A"),
+    _entry("vgg11_lrn", VGG, _imagenet(29.7, _SIMONYAN_DENSE), configuration="A", normalization="lrn"),
+    _entry("vgg13", VGG, _imagenet(28.7, _SIMONYAN_DENSE), configuration="B"),
+    _entry("vgg16_c", VGG, _imagenet(28.1, _SIMONYAN_DENSE), configuration="C"),
+    _entry("vgg16", VGG, _imagenet(27.0, _SIMONYAN_DENSE), configuration="D"),
+    _entry("vgg19", VGG, _imagenet(27.3, _SIMONYAN_DENSE), configuration="E"),
     _entry("vgg11_bn", VGG, _imagenet(29.630, _TORCHVISION), configuration="A", normalization="batch"),
     _entry("vgg13_bn", VGG, _imagenet(28.414, _TORCHVISION), configuration="B", normalization="batch"),
     _entry("vgg16_bn", VGG, _imagenet(26.640, _TORCHVISION), configuration="D", normalization="batch"),
@@ -144,32 +159,37 @@ _ENTRIES = (
         dropout=0.2,
     ),
     _entry("resnet18", ResNet, _imagenet(30.242, _TORCHVISION), blocks=(2, 2, 2, 2)),
-    _entry("resnet34", ResNet, _imagenet(24.52, _TEN_CROPS), blocks=(3, 4, 6, 3)),
-    _entry("resnet50", ResNet, _imagenet(22.85, _TEN_CROPS), blocks=(3, 4, 6, 3), bottleneck=True),
-    _entry("resnet101", ResNet, _imagenet(21.75, _TEN_CROPS), blocks=(3, 4, 23, 3), bottleneck=True),
-    _entry("resnet152", ResNet, _imagenet(21.43, _TEN_CROPS), blocks=(3, 8, 36, 3), bottleneck=True),
-    _entry("plain18", ResNet, _imagenet(27.94, _TEN_CROPS), blocks=(2, 2, 2, 2), shortcut="none"),
-    _entry("plain34", ResNet, _imagenet(28.54, _TEN_CROPS), blocks=(3, 4, 6, 3), shortcut="none"),
-    _entry("resnet20", CifarResNet, _cifar(8.75), blocks=(3, 3, 3)),
-    _entry("resnet32", CifarResNet, _cifar(7.51), blocks=(5, 5, 5)),
-    _entry("resnet44", CifarResNet, _cifar(7.17), blocks=(7, 7, 7)),
-    _entry("resnet56", CifarResNet, _cifar(6.97), blocks=(9, 9, 9)),
-    _entry("resnet110", CifarResNet, _cifar(6.61), blocks=(18, 18, 18)),  # The mean of five runs.
+    _entry("resnet34", ResNet, _imagenet(24.52, _HE_TEN_CROPS), blocks=(3, 4, 6, 3)),
+    _entry("resnet50", ResNet, _imagenet(22.85, _HE_TEN_CROPS), blocks=(3, 4, 6, 3), bottleneck=True),
+    _entry("resnet101", ResNet, _imagenet(21.75, _HE_TEN_CROPS), blocks=(3, 4, 23, 3), bottleneck=True),
+    _entry("resnet152", ResNet, _imagenet(21.43, _HE_TEN_CROPS), blocks=(3, 8, 36, 3), bottleneck=True),
+    _entry("plain18", ResNet, _imagenet(27.94, _HE_TEN_CROPS), blocks=(2, 2, 2, 2), shortcut="none"),
+    _entry("plain34", ResNet, _imagenet(28.54, _HE_TEN_CROPS), blocks=(3, 4, 6, 3), shortcut="none"),
+    _entry("resnet20", CifarResNet, _cifar(_HE, 8.75), blocks=(3, 3, 3)),
+    _entry("resnet32", CifarResNet, _cifar(_HE, 7.51), blocks=(5, 5, 5)),
+    _entry("resnet44", CifarResNet, _cifar(_HE, 7.17), blocks=(7, 7, 7)),
+    _entry("resnet56", CifarResNet, _cifar(_HE, 6.97), blocks=(9, 9, 9)),
+    _entry(
+        "resnet110",
+        CifarResNet,
+        _cifar(_HE, 6.61, protocol="shifts and flips, one test view, mean of 5 runs"),
+        blocks=(18, 18, 18),
+    ),
     _entry("plain20", CifarResNet, blocks=(3, 3, 3), shortcut="none"),
     _entry("plain56", CifarResNet, blocks=(9, 9, 9), shortcut="none"),
-    _entry("densenet121", DenseNet, _imagenet(25.02, _ONE_CROP), blocks=(6, 12, 24, 16)),
+    _entry("densenet121", DenseNet, _imagenet(25.02, _HUANG_ONE_CROP), blocks=(6, 12, 24, 16)),
     _entry("densenet161", DenseNet, _imagenet(22.862, _TORCHVISION), blocks=(6, 12, 36, 24), growth=48),
-    _entry("densenet169", DenseNet, _imagenet(23.80, _ONE_CROP), blocks=(6, 12, 32, 32)),
-    _entry("densenet201", DenseNet, _imagenet(22.58, _ONE_CROP), blocks=(6, 12, 48, 32)),
-    _entry("densenet40", CifarDenseNet, _cifar(5.24, 24.42), blocks=(12, 12, 12), bottleneck=False),
-    _entry("densenet_bc100", CifarDenseNet, _cifar(4.51, 22.27), blocks=(16, 16, 16)),
+    _entry("densenet169", DenseNet, _imagenet(23.80, _HUANG_ONE_CROP), blocks=(6, 12, 32, 32)),
+    _entry("densenet201", DenseNet, _imagenet(22.58, _HUANG_ONE_CROP), blocks=(6, 12, 48, 32)),
+    _entry("densenet40", CifarDenseNet, _cifar(_HUANG, 5.24, 24.42), blocks=(12, 12, 12), bottleneck=False),
+    _entry("densenet_bc100", CifarDenseNet, _cifar(_HUANG, 4.51, 22.27), blocks=(16, 16, 16)),
 )
 _CATALOG = {entry.name: entry for entry in _ENTRIES}
 
 # Published, but too deep to belong in a listing that is built model by model.
 _UNLISTED = {
-    "resnet1202": _entry("resnet1202", CifarResNet, _cifar(7.93), blocks=(200, 200, 200)),
-    "densenet264": _entry("densenet264", DenseNet, _imagenet(22.15, _ONE_CROP), blocks=(6, 12, 64, 48)),
+    "resnet1202": _entry("resnet1202", CifarResNet, _cifar(_HE, 7.93), blocks=(200, 200, 200)),
+    "densenet264": _entry("densenet264", DenseNet, _imagenet(22.15, _HUANG_ONE_CROP), blocks=(6, 12, 64, 48)),
 }
 
 # CIFAR networks of any depth = step * n + rest, with n blocks or layers in each of three stages.
@@ -184,6 +204,16 @@ _SERIES: dict[str, tuple[type[Network], int, int, dict[str, Any]]] = {
 def list_models() -> list[str]:
     """The catalog, oldest first. `describe` and `create_model` also take other CIFAR depths."""
     return list(_CATALOG)
+
+
+def relatives(network: type, blocks: int = 1) -> list[ModelInfo]:
+    """The named networks of this class: the published ones, their plain twins, and the members of its
+    CIFAR series that have this many blocks in each stage."""
+    names = [*_CATALOG, *_UNLISTED, "plain50", "plain101", "plain152"]
+    for series, (_, step, rest, _) in _SERIES.items():
+        if (depth := step * blocks + rest) <= MAX_DEPTH:
+            names.append(f"{series}{depth}")
+    return [info for info in map(describe, names) if info.network is network]
 
 
 def describe(name: str) -> ModelInfo:

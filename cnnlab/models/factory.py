@@ -13,7 +13,7 @@ from cnnlab.errors import UsageError, check_choice
 from cnnlab.models.catalog import describe
 
 LARGEST_SMALL_IMAGE = 64
-_FIELD_OF_OPTION = {"init": "initialization"}
+FIELD_OF_OPTION = {"init": "initialization"}
 
 
 def create_model(
@@ -51,7 +51,7 @@ def create_model(
         fields["form"] = "small"
     for option, value in options.items():
         check_choice(f"{name} option", option, model_options(name))
-        field = _FIELD_OF_OPTION.get(option, option)
+        field = FIELD_OF_OPTION.get(option, option)
         fields[field] = _checked(option, value, types[field])
     return info.network(**fields)
 
@@ -63,7 +63,7 @@ def model_options(name: str) -> dict[str, Any]:
     {'init': 'default', 'bias': True}
     """
     info = describe(name)
-    option_of_field = {field: option for option, field in _FIELD_OF_OPTION.items()}
+    option_of_field = {field: option for option, field in FIELD_OF_OPTION.items()}
     return {
         option_of_field.get(field, field): info.fields.get(field, getattr(info.network, field))
         for field in _field_types(name)

@@ -51,7 +51,8 @@ def catalog_grid(
         own = counts.get(info.name)
         counted = [str(own.depth), f"{own.parameters:,}", abbreviate(own.multiply_adds)] if own else [""] * 3
         published = ", ".join(f"{dataset} {error:g}" for dataset, error in info.published.items())
-        rows.append([info.name, str(info.year), _times(info.image_shape), *counted, published, info.protocol])
+        origin = [info.name, str(info.year), _times(info.image_shape)]
+        rows.append([*origin, *counted, published, info.source, info.protocol])
     header = (
         "Model",
         "Year",
@@ -60,6 +61,7 @@ def catalog_grid(
         "Parameters",
         "Multiply-adds",
         "Published error %",
+        "Source",
         "Protocol",
     )
     if options is None:
