@@ -5,10 +5,11 @@ from cnnlab.data.augment import color_components
 from cnnlab.data.batches import evaluation_batches, prepare, training_batches
 from cnnlab.data.dataset import Dataset
 from cnnlab.data.images import find_images
-from cnnlab.data.loading import DATASET_NAMES, load_dataset, load_test_split
+from cnnlab.data.loading import DATASET_NAMES, load_dataset
 from cnnlab.data.order import batch_indices
 from cnnlab.data.preprocessing import Preprocessing
 from cnnlab.data.splits import ArraySplit, LazySplit, Split
+from cnnlab.data.unseen import load_test_split
 
 __all__ = [
     "DATASET_NAMES",

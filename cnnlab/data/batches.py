@@ -36,6 +36,9 @@ class FittedSplit(ArraySplit):
     def take(self, indices: np.ndarray) -> Self:
         return dataclasses.replace(super().take(indices), original=self.original.take(indices))
 
+    def _compute_hashes(self) -> np.ndarray:
+        return self.original.hashes
+
 
 def prepare(split: Split, preprocessing: Preprocessing, crop: str = "center") -> Split:
     """An `ArraySplit` at the network's size, unless crops are random or it would pass 1 GiB."""

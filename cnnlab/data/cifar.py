@@ -63,7 +63,7 @@ def load_cifar(name: str, folder: Path) -> Dataset:
                 batches[np.argmin(sizes[:-1])][0], f"it has {min(sizes[:-1]):,} of {max(sizes):,} images"
             )
     train, test = _join(parsed[:-1]), _join(parsed[-1:])
-    return Dataset(name, class_names, train, test, image_shape=(32, 32, 3), mirrorable=True)
+    return Dataset(name, class_names, train, test, image_shape=(32, 32, 3), mirrorable=True, official=True)
 
 
 def _read_files(layout: Layout, folder: Path) -> dict[Path, bytes]:

@@ -3,18 +3,17 @@
 import dataclasses
 import hashlib
 import json
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from cnnlab.data import arrays, digits
 from cnnlab.data.images import flatten
-from cnnlab.data.splits import ArraySplit, Split, spare, stratified
+from cnnlab.data.slices import carve, divide, spare, stratified, without
+from cnnlab.data.splits import ArraySplit, Split
 from cnnlab.errors import UsageError
 
-TEST_FRACTION = 0.2
 MAX_NATIVE_SIDE = 128
 SURVEY_SIZE = 256
 
@@ -27,6 +26,10 @@ class Dataset:
         image_shape: (height, width, channels), or None for photographs of mixed or large sizes.
         mirrorable: whether a left-right flip keeps the label.
         light_on_dark: whether the images are like MNIST's: 28x28, grey, on black.
+        official: whether the test split is a published one, which stays whole.
+        carved: whether cnnlab took the test split out of the user's images.
+        source, options: what `load_dataset` was given, as it was given.
+        left_out: how many images were left out, by cause.
     """
 
     name: str
@@ -37,6 +40,11 @@ class Dataset:
     image_shape: tuple[int, int, int] | None = None
     mirrorable: bool = False
     light_on_dark: bool = False
+    official: bool = False
+    carved: bool = False
+    source: str | None = None
+    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    left_out: Mapping[str, int] = dataclasses.field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         if self.num_classes < 2:
@@ -56,6 +64,15 @@ class Dataset:
         counts = ", ".join(f"{len(split):,} {part}" for part, split in splits.items() if split is not None)
         return f"Images of {self.name}, in {self.num_classes:,} classes: {counts}"
 
+    def record(self) -> dict[str, Any]:
+        """What was inferred and left out, ready for JSON."""
+        return {"official": self.official, "carved": self.carved, "left_out": dict(self.left_out)}
+
+    def seen(self) -> np.ndarray:
+        """The sorted, distinct hashes of the training and validation images."""
+        splits = [split for split in (self.train, self.validation) if split is not None]
+        return np.unique(np.concatenate([split.hashes for split in splits]))
+
     def fingerprint(self) -> str:
         """A hash of pixels, labels and class names, in parts joined by dashes.
 
@@ -70,6 +87,7 @@ class Dataset:
         """Moves a count or a fraction of the training examples to `validation`, unless there is one.
 
         The slice is stratified and the same in every call, so all runs are tuned on the same images.
+        Copies of an image stay on one side, except in an official set, whose slices never change.
         """
         count = _as_count(size, len(self.train), "validation_size")
         if size < 1:
@@ -81,8 +99,27 @@ class Dataset:
                 f"Holding out {count:,} of the {len(self.train):,} training images of {self.name} "
                 "leaves a class with none. Lower validation_size."
             )
-        held, kept = stratified(self.train.labels, count, seed=1)
-        return dataclasses.replace(self, train=self.train.take(kept), validation=self.train.take(held))
+        train, validation = divide(self.train, count, seed=1, by_content=not self.official)
+        if not len(validation):  # Each class is one image and its copies.
+            return self
+        return dataclasses.replace(self, train=train, validation=validation)
+
+    def with_train_size(self, size: int | float) -> Self:
+        """Keeps a count or a fraction of the training split, stratified and with every class.
+
+        A smaller size gives a part of a larger one's images. The float 1.0 is the whole split.
+        """
+        total, classes = len(self.train), len(np.unique(self.train.labels))
+        count = total if isinstance(size, float) and size == 1 else _as_count(size, total, "train_size")
+        if not classes <= count <= total:
+            raise UsageError(
+                f"train_size={size} asks for {count:,} of the {total:,} training images of {self.name}. "
+                f"Give from {classes:,}, one of each class, to {total:,}."
+            )
+        if count == total:
+            return self
+        _, kept = stratified(self.train.labels, total - count, seed=2)
+        return dataclasses.replace(self, train=self.train.take(kept))
 
     def subset(self, train: int | float | None = None, test: int | float | None = None) -> Self:
         """Keeps at most a count or a fraction of each split: stratified, and the same in every call."""
@@ -105,20 +142,46 @@ class Dataset:
         test: Split | None = None,
         validation: Split | None = None,
         seed: int = 0,
+        official: bool = False,
     ) -> Self:
         """Completes a user's splits, and learns from the images what they are like.
 
         Without a test split the validation split is scored, as is the custom for ImageNet. With
-        neither, a fifth of the training split is carved out by `seed`.
+        neither, a fifth of the training split is carved out by `seed`. Unless the splits are
+        `official`, copies of training images are left out of the others.
         """
         if test is None:
             test, validation = validation, None
+        carved = test is None
+        left_out: dict[str, int] = {}
         if test is None:
             train, test = carve(train, seed)
+            if not len(test):
+                raise UsageError(
+                    f"The test split of {name} is empty: no class has two different images. Add images."
+                )
+        elif not official:
+            seen = train.hashes
+            if validation is not None:
+                validation = _without_copies(validation, seen, "validation", name, left_out)
+                seen = np.concatenate([seen, validation.hashes])
+            test = _without_copies(test, seen, "test", name, left_out)
         shape, color, light_on_dark = _survey(train)
         # A flip would change writing, which is often grey and has classes such as "7" or "b".
         mirrorable = color and any(len(class_name) > 1 for class_name in class_names)
-        return cls(name, tuple(class_names), train, test, validation, shape, mirrorable, light_on_dark)
+        return cls(
+            name,
+            tuple(class_names),
+            train,
+            test,
+            validation,
+            shape,
+            mirrorable,
+            light_on_dark,
+            official=official and not carved,
+            carved=carved,
+            left_out=left_out,
+        )
 
     @classmethod
     def from_arrays(
@@ -138,11 +201,16 @@ class Dataset:
         return cls.from_splits(name, names, splits["train"], splits.get("test"))
 
 
-def carve(whole: Split, seed: int = 0) -> tuple[Split, Split]:
-    """A training split, and a test split of a fifth of each class."""
-    count = min(math.ceil(TEST_FRACTION * len(whole)), spare(whole.labels))
-    carved, kept = stratified(whole.labels, count, seed)
-    return whole.take(kept), whole.take(carved)
+def _without_copies(split: Split, seen: np.ndarray, part: str, name: str, left_out: dict[str, int]) -> Split:
+    kept = without(split, seen)
+    if len(kept) < len(split):
+        if not len(kept):
+            raise UsageError(
+                f"All {len(split):,} {part} images of {name} are copies of training or validation images. "
+                f"Give other images, or no {part} split."
+            )
+        left_out[f"copies in the {part} split"] = len(split) - len(kept)
+    return kept
 
 
 def array_splits(

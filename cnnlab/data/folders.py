@@ -1,6 +1,7 @@
 """A user's own folders: `root/CLASS/*`, or `root/{train,val,test}/CLASS/*`."""
 
 import dataclasses
+import functools
 import hashlib
 import logging
 import os
@@ -11,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from cnnlab.data.classes import natural_order
+from cnnlab.data.hashes import pixel_hash
 from cnnlab.data.images import decode, is_image, visible_entries, walk_images
 from cnnlab.data.splits import LazySplit, Split
 from cnnlab.errors import UsageError
@@ -30,6 +32,10 @@ class Files:
     """Image files, as the source of a `LazySplit`."""
 
     paths: list[str]
+
+    @functools.cached_property
+    def hashes(self) -> np.ndarray:
+        return np.array([pixel_hash(np.asarray(self.picture(i))) for i in range(len(self.paths))], np.uint64)
 
     def picture(self, index: int, min_side: int | None = None) -> Image.Image:
         return decode(self.paths[index], self.paths[index], min_side)

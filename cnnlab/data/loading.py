@@ -2,16 +2,17 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
 from cnnlab.data import cifar, mnist, tfds
 from cnnlab.data.classes import match_classes
-from cnnlab.data.dataset import Dataset, carve
-from cnnlab.data.folders import PARTS, read_classes, split_folders
+from cnnlab.data.dataset import Dataset
+from cnnlab.data.folders import read_classes, split_folders
 from cnnlab.data.npz import read_npz
+from cnnlab.data.options import Options
 from cnnlab.data.splits import Split
 from cnnlab.errors import UsageError, check_choice
 from cnnlab.files import Location
@@ -22,77 +23,37 @@ DATASET_NAMES = ("mnist_5k", "mnist", "fashion_mnist", *cifar.LAYOUTS)
 Parts = dict[str, tuple[tuple[str, ...], Split]]
 
 
-def load_dataset(
-    source: Location | Dataset, data_dir: Location | None = None, *, labels: str = "fine", seed: int = 0
-) -> Dataset:
+def load_dataset(source: Location | Dataset, data_dir: Location | None = None, **options: Any) -> Dataset:
     """Loads one of `DATASET_NAMES`, "tfds:NAME", a folder or an .npz file.
 
     Args:
         source: a known name wins over a folder of that name, which is then written "./mnist".
         data_dir: holds `<name>/<official files>`; by default $CNNLAB_DATA_DIR, else the user's cache folder.
-        labels: "coarse" selects the 20 superclasses of CIFAR-100.
-        seed: picks the test split of a source that has none. It is not the training seed: runs can be
-            compared only if they are scored on the same images.
+        options: see docs/data.md. One that has no effect on this source is refused.
     """
+    asked = Options(options)
     if isinstance(source, Dataset):
+        asked.refuse_unused("a Dataset that is already loaded")
         return source
-    check_choice("labels", labels, ("fine", "coarse"))
-    if labels == "coarse":
-        if source not in ("cifar100", "cifar100_coarse"):
-            raise UsageError(f"Only cifar100 has coarse labels, not {source}.")
-        source = "cifar100_coarse"
-    if source == "mnist_5k":
-        return mnist.load_mnist_5k()
     if isinstance(source, str) and source in DATASET_NAMES:
-        load = cifar.load_cifar if source in cifar.LAYOUTS else mnist.load_mnist
-        return load(source, _data_folder(data_dir) / source.removesuffix("_coarse"))
-    parts = _read_parts(source, data_dir)
-    if not _is_tfds(source):
-        name = Path(source).expanduser().resolve().name
-        return _assemble("./" * (name in DATASET_NAMES) + name, parts, seed)
-    # Colour alone does not settle it: TFDS also has house numbers and road signs.
-    mirrorable = str(source).removeprefix(tfds.PREFIX).startswith(tfds.MIRRORABLE)
-    return dataclasses.replace(_assemble(str(source), parts, seed), mirrorable=mirrorable)
-
-
-def load_test_split(
-    source: Location | Dataset,
-    data_dir: Location | None,
-    class_names: Sequence[str],
-    class_ids: Sequence[str] = (),
-    *,
-    trained_on: str | None = None,
-) -> Split:
-    """The images on which to score a model, labelled with the positions of the model's own classes.
-
-    That is the test split, else the validation split. A source with neither is scored whole, unless
-    the model was trained on it: pass the training data's `fingerprint()` as `trained_on`, and such a
-    source gives only the images that were carved out for testing, or is refused if it has changed.
-    A folder named "train" is taken as a wish for the training error.
-    """
-    if isinstance(source, Dataset) or source in DATASET_NAMES:
-        dataset = load_dataset(source, data_dir)
-        names, split = dataset.class_names, dataset.test
+        dataset = _load_named(source, data_dir, asked)
     else:
-        parts = _read_parts(source, data_dir)
-        names, split = parts.get("test") or parts.get("validation") or parts["train"]
-        if trained_on and list(parts) == ["train"] and PARTS.get(Path(source).name.lower()) != "train":
-            split = _unseen(split, trained_on, source)
-    return match_classes(split, names, class_names, class_ids, "the model")
+        dataset = _assemble(source, read_parts(source, data_dir), asked)
+    asked.refuse_unused(source)
+    return dataclasses.replace(dataset, source=os.fspath(source), options=options)
 
 
-def _unseen(whole: Split, trained_on: str, source: Location) -> Split:
-    """All of a source that is new to the model, or the test split of the one that it was trained on."""
-    _, *training_marks, test_hash = trained_on.split("-")
-    if set(training_marks).isdisjoint(whole.marks()):
-        return whole
-    _, test = carve(whole)
-    if not test.fingerprint.startswith(test_hash):
-        raise UsageError(
-            f"{source} holds images that the model was trained on, but no longer the same test split. "
-            "Evaluate on the data as it was in training, or on a folder of new images."
-        )
-    return test
+def _load_named(name: str, data_dir: Location | None, options: Options) -> Dataset:
+    if name.startswith("cifar100"):
+        labels = options.get("labels")
+        check_choice("labels", labels or "fine", ("fine", "coarse"))
+        if labels is not None:
+            name = "cifar100_coarse" if labels == "coarse" else "cifar100"
+    options.refuse_unused(name)
+    if name == "mnist_5k":
+        return mnist.load_mnist_5k()
+    load = cifar.load_cifar if name in cifar.LAYOUTS else mnist.load_mnist
+    return load(name, _data_folder(data_dir) / name.removesuffix("_coarse"))
 
 
 def _data_folder(data_dir: Location | None) -> Path:
@@ -113,12 +74,12 @@ def _existing_path(source: Location) -> Path:
     raise UsageError(f"There is no file or folder {str(source)!r}.")
 
 
-def _is_tfds(source: Location) -> bool:
+def is_tfds(source: Location) -> bool:
     return isinstance(source, str) and source.startswith(tfds.PREFIX)
 
 
-def _read_parts(source: Location, data_dir: Location | None) -> Parts:
-    if _is_tfds(source):
+def read_parts(source: Location, data_dir: Location | None) -> Parts:
+    if is_tfds(source):
         name = str(source).removeprefix(tfds.PREFIX)
         names, splits = tfds.read_tfds(name, _data_folder(data_dir), search_default=data_dir is None)
     elif (path := _existing_path(source)).is_dir():
@@ -128,7 +89,10 @@ def _read_parts(source: Location, data_dir: Location | None) -> Parts:
     return {part: (names, split) for part, split in splits.items()}
 
 
-def _assemble(name: str, parts: Parts, seed: int) -> Dataset:
+def _assemble(source: Location, parts: Parts, options: Options) -> Dataset:
+    name = str(source) if is_tfds(source) else Path(source).expanduser().resolve().name
+    if name in DATASET_NAMES:
+        name = f"./{name}"
     if "train" not in parts:
         raise UsageError(
             f"{name} has no train split, only {' and '.join(parts)}. It can only be evaluated on."
@@ -138,4 +102,10 @@ def _assemble(name: str, parts: Parts, seed: int) -> Dataset:
         part: match_classes(split, names, class_names, (), f"the train split of {name}")
         for part, (names, split) in parts.items()
     }
-    return Dataset.from_splits(name, class_names, **splits, seed=seed)
+    seed = options.seed() if len(parts) == 1 else 0
+    dataset = Dataset.from_splits(name, class_names, **splits, seed=seed, official=is_tfds(source))
+    if is_tfds(source):
+        return dataclasses.replace(
+            dataset, mirrorable=name.removeprefix(tfds.PREFIX).startswith(tfds.MIRRORABLE)
+        )
+    return dataset

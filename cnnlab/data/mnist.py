@@ -34,7 +34,7 @@ def load_mnist_5k() -> Dataset:
             ArraySplit(data[f"x_{part}"][..., None], data[f"y_{part}"].astype(np.int32))
             for part in ("train", "test")
         )
-    return Dataset("mnist_5k", DIGITS, train, test, image_shape=SHAPE, light_on_dark=True)
+    return Dataset("mnist_5k", DIGITS, train, test, image_shape=SHAPE, light_on_dark=True, official=True)
 
 
 def load_mnist(name: str, folder: Path) -> Dataset:
@@ -45,7 +45,9 @@ def load_mnist(name: str, folder: Path) -> Dataset:
     train, test = _read_split(*paths[:2]), _read_split(*paths[2:])
     is_fashion = name == "fashion_mnist"
     class_names = GARMENTS if is_fashion else DIGITS
-    return Dataset(name, class_names, train, test, None, SHAPE, mirrorable=is_fashion, light_on_dark=True)
+    return Dataset(
+        name, class_names, train, test, None, SHAPE, mirrorable=is_fashion, light_on_dark=True, official=True
+    )
 
 
 def _find(folder: Path, file: str) -> Path | None:

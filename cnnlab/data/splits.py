@@ -1,19 +1,24 @@
-"""Labelled examples, either in memory or decoded on demand, and stratified slices of them."""
+"""Labelled examples, either in memory or decoded on demand."""
 
 import abc
 import dataclasses
 import functools
 import hashlib
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from PIL import Image
 
+from cnnlab.data.hashes import pixel_hashes
 from cnnlab.data.images import as_picture
 
 
 class Pictures(Protocol):
     """Random access to images. Several threads may call it at once."""
+
+    @property
+    def hashes(self) -> np.ndarray:
+        """The `pixel_hash` of each image, as uint64."""
 
     def picture(self, index: int, min_side: int | None = None) -> Image.Image:
         """One upright image of mode L, RGB or RGBA; it may be shrunk as far as `min_side`."""
@@ -52,6 +57,14 @@ class Split(abc.ABC):
     def digest(self, indices: np.ndarray) -> bytes:
         """See `Pictures`."""
 
+    @abc.abstractmethod
+    def _compute_hashes(self) -> np.ndarray: ...
+
+    @functools.cached_property
+    def hashes(self) -> np.ndarray:
+        """One uint64 per image, from its decoded pixels alone. Copies of a picture have the same."""
+        return self._compute_hashes()
+
     @functools.cached_property
     def fingerprint(self) -> str:
         """A hash of the images and labels, in order."""
@@ -64,13 +77,20 @@ class Split(abc.ABC):
 
     def relabel(self, labels: np.ndarray) -> Self:
         """The same images with other labels."""
-        return dataclasses.replace(self, labels=labels)  # type: ignore[type-var]
+        return self._derive(slice(None), labels=labels)
 
     def spread(self, count: int) -> Self:
         """Up to `count` examples, evenly spaced, from which to estimate a statistic."""
         if len(self) <= count:
             return self
         return self.take(np.arange(count) * len(self) // count)
+
+    def _derive(self, indices: np.ndarray | slice, **changes: Any) -> Self:
+        """A changed split with the images at `indices`. It inherits their hashes, if those are known."""
+        derived = dataclasses.replace(self, **changes)  # type: ignore[type-var]
+        if "hashes" in vars(self):
+            vars(derived)["hashes"] = self.hashes[indices]
+        return derived
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -81,7 +101,7 @@ class ArraySplit(Split):
     labels: np.ndarray
 
     def take(self, indices: np.ndarray) -> Self:
-        return dataclasses.replace(self, images=self.images[indices], labels=self.labels[indices])
+        return self._derive(indices, images=self.images[indices], labels=self.labels[indices])
 
     def picture(self, index: int, min_side: int | None = None) -> Image.Image:
         return as_picture(self.images[index])
@@ -94,6 +114,9 @@ class ArraySplit(Split):
         for start in range(0, len(indices), 256):
             digest.update(self.images[indices[start : start + 256]].tobytes())
         return digest.digest()
+
+    def _compute_hashes(self) -> np.ndarray:
+        return pixel_hashes(self.images)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -121,24 +144,5 @@ class LazySplit(Split):
     def digest(self, indices: np.ndarray) -> bytes:
         return self.source.digest(self.positions[indices])
 
-
-def stratified(labels: np.ndarray, count: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """The positions of `count` random examples with the classes in proportion, and those of the rest.
-
-    The k-th of a class's n shuffled examples gets the priority (k + 1/2) / n, and the lowest priorities
-    are chosen (Sainte-Laguë's apportionment). So a smaller choice is part of a larger one. The last
-    example of each class is chosen only when no other is left.
-    """
-    shuffled = np.random.RandomState(seed).permutation(len(labels))  # NumPy keeps this stream frozen.
-    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
-    sizes = np.bincount(labels)
-    classes = labels[by_class]
-    ranks = np.arange(len(labels)) - (np.cumsum(sizes) - sizes)[classes]
-    priorities = (ranks + 0.5) / sizes[classes] + (ranks == sizes[classes] - 1)
-    ranked = by_class[np.argsort(priorities, kind="stable")]
-    return np.sort(ranked[:count]), np.sort(ranked[count:])
-
-
-def spare(labels: np.ndarray) -> int:
-    """How many examples can go before a class loses its last."""
-    return len(labels) - len(np.unique(labels))
+    def _compute_hashes(self) -> np.ndarray:
+        return self.source.hashes[self.positions]

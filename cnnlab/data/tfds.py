@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import importlib
 import io
@@ -21,6 +22,7 @@ from cnnlab.data.arrays import check_labels
 from cnnlab.data.classes import suggestion
 from cnnlab.data.download import damaged, probe
 from cnnlab.data.folders import PARTS
+from cnnlab.data.hashes import pixel_hash
 from cnnlab.data.images import decode
 from cnnlab.data.splits import LazySplit, Split
 from cnnlab.errors import UsageError
@@ -81,6 +83,12 @@ class Examples:
             record = bytes(self.records[index])
         features = tf_example_pb2.Example.FromString(record).features.feature
         return features[self.image_key].bytes_list.value[0], features[self.label_key].int64_list.value[0]
+
+    @functools.cached_property
+    def hashes(self) -> np.ndarray:
+        return np.array(
+            [pixel_hash(np.asarray(self.picture(i))) for i in range(len(self.records))], np.uint64
+        )
 
     def picture(self, index: int, min_side: int | None = None) -> Image.Image:
         return decode(io.BytesIO(self.read(index)[0]), self.describe(index), min_side)

@@ -89,7 +89,7 @@ def test_images_without_a_margin_are_shifted_or_mirrored():
 
 
 def test_small_folders_are_decoded_once(tmp_path, monkeypatch):
-    split = load_test_split(class_folders(tmp_path / "a", {"x": 3}, size=(20, 30)), None, ["x"])
+    split, _ = load_test_split(class_folders(tmp_path / "a", {"x": 3}, size=(20, 30)), None, ["x"])
     decoded = prepare(split, CROPPING)
     assert isinstance(prepare(decoded, CROPPING, "random"), LazySplit)
     (tmp_path / "a").rename(tmp_path / "b")
@@ -101,7 +101,7 @@ def test_small_folders_are_decoded_once(tmp_path, monkeypatch):
 
 
 def test_a_file_that_breaks_in_a_stream_is_named(tmp_path):
-    split = load_test_split(class_folders(tmp_path, {"x": 3}), None, ["x"])
+    split, _ = load_test_split(class_folders(tmp_path, {"x": 3}), None, ["x"])
     (tmp_path / "x" / "1.png").write_bytes(b"")
     with pytest.raises(UsageError, match=r"^\S+1\.png is damaged"):
         first(3, training_batches(split, CROPPING, 2, 0, crop="area"))

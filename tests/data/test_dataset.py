@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cnnlab.data import Dataset, load_dataset
-from cnnlab.data.splits import stratified
+from cnnlab.data.slices import stratified
 from cnnlab.errors import UsageError
 from tests.data.files import noise
 
@@ -47,7 +47,7 @@ def test_bad_arrays_are_refused(changes, message):
 
 
 def test_labels_from_one_keep_their_names():
-    data = Dataset.from_arrays(IMAGES, LABELS + 1, IMAGES, LABELS + 1)
+    data = Dataset.from_arrays(IMAGES, LABELS + 1, ~IMAGES, LABELS + 1)
     assert [data.class_names[label] for label in data.test.labels] == [str(n + 1) for n in LABELS]
 
 
@@ -112,5 +112,6 @@ def test_fingerprint_sees_one_pixel_label_or_name():
     variants = [(IMAGES, LABELS, None), (images, LABELS, None), (IMAGES, labels, None)]
     variants.append((IMAGES, LABELS, list("abcdefghij")))
     assert (
-        len({Dataset.from_arrays(x, y, IMAGES, LABELS, names).fingerprint() for x, y, names in variants}) == 4
+        len({Dataset.from_arrays(x, y, ~IMAGES, LABELS, names).fingerprint() for x, y, names in variants})
+        == 4
     )

@@ -16,18 +16,18 @@ def files(split):
 def test_classes_keep_their_indices_when_a_split_lacks_one(tmp_path):
     class_folders(tmp_path / "Train", {"1": 2, "2": 2, "10": 2, ".hidden": 1})
     (tmp_path / "Train" / "0").mkdir()
-    class_folders(tmp_path / "VAL", {"1": 1, "10": 1})
-    class_folders(tmp_path / "test", {"10": 1, "2": 1})
+    class_folders(tmp_path / "VAL", {"1": 1, "10": 1}, seed=1)
+    class_folders(tmp_path / "test", {"10": 1, "2": 1}, seed=2)
     data = load_dataset(tmp_path)
     assert data.class_names == ("1", "2", "10")
     assert (data.validation.labels.tolist(), data.test.labels.tolist()) == ([0, 2], [1, 2])
     assert data.hold_out(0.5).validation is data.validation
-    assert load_test_split(tmp_path / "VAL", None, data.class_names).labels.tolist() == [0, 2]
+    assert load_test_split(tmp_path / "VAL", None, data.class_names)[0].labels.tolist() == [0, 2]
 
 
 def test_validation_is_scored_if_there_is_no_test_split(tmp_path):
     class_folders(tmp_path / "train", {"café": 3, "dog": 3})
-    class_folders(tmp_path / "val", {unicodedata.normalize("NFD", "café"): 1, "Dog": 2})
+    class_folders(tmp_path / "val", {unicodedata.normalize("NFD", "café"): 1, "Dog": 2}, seed=1)
     save(tmp_path / "test" / "unlabelled.png", noise(8, 8, 3))
     data = load_dataset(tmp_path)
     assert (len(data.train), data.test.labels.tolist(), data.validation) == (6, [1, 1, 0], None)
@@ -53,19 +53,6 @@ def test_test_split_is_carved_by_class_and_stays_put(tmp_path):
     assert files(load_dataset(root).test) == files(data.test) != files(load_dataset(root, seed=1).test)
 
 
-def test_a_model_is_not_scored_on_the_folder_images_that_it_was_trained_on(tmp_path):
-    root = class_folders(tmp_path / "pets", {"cat": 10, "dog": 10})
-    other = class_folders(tmp_path / "other", {"cat": 10, "dog": 10}, seed=1)
-    data = load_dataset(root).hold_out(0.2)
-    trained_on = data.fingerprint()
-    assert files(load_test_split(root, None, data.class_names, trained_on=trained_on)) == files(data.test)
-    assert len(load_test_split(other, None, data.class_names, trained_on=trained_on)) == 20
-    assert len(load_test_split(root, None, data.class_names)) == 20
-    class_folders(root / "cat", {"added": 1}, seed=2)
-    with pytest.raises(UsageError, match="images that the model was trained on"):
-        load_test_split(root, None, data.class_names, trained_on=trained_on)
-
-
 def test_fingerprint_follows_content_not_location(tmp_path):
     root = class_folders(tmp_path / "a", {"cat": 3, "dog": 3})
     seen = [load_dataset(root).fingerprint()]
@@ -80,7 +67,7 @@ def test_fingerprint_follows_content_not_location(tmp_path):
 def test_classes_match_by_id_name_or_synonym(tmp_path):
     names, ids = ["tench, Tinca tinca", "crane", "crane", "sea lion"], ["n1", "n2", "n3", "n4"]
     class_folders(tmp_path, {"Sea_lion": 1, "n3": 1, "tench": 1})
-    assert load_test_split(tmp_path, None, names, ids).labels.tolist() == [3, 2, 0]
+    assert load_test_split(tmp_path, None, names, ids)[0].labels.tolist() == [3, 2, 0]
     class_folders(tmp_path, {"crane": 1})
     with pytest.raises(UsageError, match="Name it 'n2' or 'n3'"):
         load_test_split(tmp_path, None, names, ids)
@@ -101,7 +88,7 @@ def test_broken_file_is_named_not_skipped(tmp_path):
     class_folders(tmp_path, {"cat": 3, "dog": 3})
     (tmp_path / "dog" / "empty.jpg").touch()
     with pytest.raises(UsageError, match=r"empty\.jpg is damaged"):
-        prepare(load_test_split(tmp_path, None, ["cat", "dog"]), Preprocessing(8, 8))
+        prepare(load_test_split(tmp_path, None, ["cat", "dog"])[0], Preprocessing(8, 8))
 
 
 @pytest.mark.parametrize(

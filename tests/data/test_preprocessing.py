@@ -37,7 +37,7 @@ def test_evaluation_and_prediction_see_the_same_pixels(tmp_path, size):
     expected = preprocessing.fit(path)
     for item in str(path), Image.fromarray(pixels), pixels, pixels / 255, pixels.transpose(2, 0, 1):
         np.testing.assert_array_equal(preprocessing.fit(item), expected)
-    for split in load_test_split(tmp_path, None, ["cat"]), ArraySplit(pixels[None], np.int32([0])):
+    for split in load_test_split(tmp_path, None, ["cat"])[0], ArraySplit(pixels[None], np.int32([0])):
         for form in (
             split,
             prepare(split, preprocessing),

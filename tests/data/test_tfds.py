@@ -79,7 +79,7 @@ def test_prepared_set_is_read_without_tensorflow(tmp_path, file_format):
         decoded = prepare(split, Preprocessing(8, 8))
         found = {image.tobytes(): label for image, label in zip(decoded.images, decoded.labels, strict=True)}
         assert found == {IMAGES[index].tobytes(): index % 3 for index in indices}
-    reversed_labels = load_test_split("tfds:cnnlab_insects", tmp_path, NAMES[::-1]).labels
+    reversed_labels = load_test_split("tfds:cnnlab_insects", tmp_path, NAMES[::-1])[0].labels
     np.testing.assert_array_equal(reversed_labels, 2 - data.test.labels)
     assert "tensorflow" not in sys.modules
 
