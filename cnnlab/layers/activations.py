@@ -1,14 +1,18 @@
-"""The activation functions that the networks can be given by name."""
+"""The activation functions that the networks can be given, by name or as a callable."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 
 from cnnlab import ops
+from cnnlab.errors import check_choice
+from cnnlab.layers.arguments import is_module_class
 
-Activation = Literal["sigmoid", "tanh", "scaled_tanh", "relu", "softplus"]
+Activation = (
+    Literal["sigmoid", "tanh", "scaled_tanh", "relu", "softplus", "gelu", "silu"] | Callable[..., Any]
+)
 
 
 def scaled_tanh(x: jax.Array) -> jax.Array:
@@ -16,14 +20,29 @@ def scaled_tanh(x: jax.Array) -> jax.Array:
     return 1.7159 * jnp.tanh(x * (2 / 3))
 
 
-ACTIVATIONS: dict[Activation, Callable[[jax.Array], jax.Array]] = {
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "sigmoid": jax.nn.sigmoid,
     "tanh": jnp.tanh,
     "scaled_tanh": scaled_tanh,
     "relu": jax.nn.relu,
     "softplus": jax.nn.softplus,
+    "gelu": jax.nn.gelu,
+    "silu": jax.nn.silu,
 }
 
 
-def activate(name: Activation, x: jax.Array) -> jax.Array:
-    return ops.elementwise(ACTIVATIONS[name], x)
+def activate(activation: Activation, x: jax.Array) -> jax.Array:
+    """Applies a name of `ACTIVATIONS`, a function of the maps, or a new module of a class such as `nn.PReLU`.
+
+    >>> activate("relu", jnp.array([-1.0, 2.0])).tolist()
+    [0.0, 2.0]
+    """
+    if isinstance(activation, str):
+        check_choice("activation", activation, ACTIVATIONS)
+        return ops.elementwise(ACTIVATIONS[activation], x)
+    if activation in ACTIVATIONS.values():
+        return ops.elementwise(activation, x)
+    if is_module_class(activation):
+        return activation()(x)
+    # Not through `ops.elementwise`, which reorders the axes: a user's function may work across channels.
+    return activation(x)

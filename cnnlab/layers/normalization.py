@@ -1,10 +1,24 @@
-"""Batch normalisation (2015) and local response normalisation (2012)."""
+"""Batch normalisation (2015), local response normalisation (2012), and the choice of a normalisation."""
+
+from collections.abc import Callable
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from cnnlab import ops
+from cnnlab.errors import check_choice
+from cnnlab.layers.arguments import (
+    build_in_mode,
+    field_defaults,
+    is_module_class,
+    mode_keywords,
+    parameters,
+    unpack,
+)
+
+Normalization = Literal["none", "batch", "group", "layer"] | Callable[..., Any]
 
 
 class BatchNorm(nn.Module):
@@ -53,3 +67,45 @@ class LocalResponseNorm(nn.Module):
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return ops.local_response_norm(x, self.size, self.alpha, self.beta, self.k)
+
+
+NORMALIZATIONS: dict[str, Callable[..., Any]] = {
+    "batch": BatchNorm,
+    "group": nn.GroupNorm,
+    "layer": nn.LayerNorm,
+}
+
+
+def normalize(normalization: Normalization, x: jax.Array, train: bool, name: str | None = None) -> jax.Array:
+    """Passes the maps through a new normalisation layer of the module that is running.
+
+    Args:
+      normalization: "none", a name of `NORMALIZATIONS`, a module class, a partial of one, or a function.
+        A class is built with `name`, and with the maps' `dtype` if it has that field, and is then called
+        on the maps. A function is called on the maps. Either gets the mode if it has a field or a
+        parameter named `train`, `training`, `is_training`, `deterministic` or `use_running_average`.
+      x: NHWC maps.
+      train: whether to use the statistics of the batch, and update the running ones.
+      name: the layer's name; by default Flax numbers it.
+    """
+    if isinstance(normalization, str):
+        check_choice("normalization", normalization, ["none", *NORMALIZATIONS])
+        if normalization == "none":
+            return x
+        normalization = NORMALIZATIONS[normalization]
+    if not is_module_class(normalization):
+        return normalization(x, **mode_keywords(parameters(normalization), train))
+
+    kind, fields = unpack(normalization)
+    if "dtype" in field_defaults(kind):
+        fields.setdefault("dtype", x.dtype)
+    if kind is nn.GroupNorm:
+        # Flax's default of 32 groups fits neither a narrow layer nor a `group_size`.
+        fields.setdefault("num_groups", None if fields.get("group_size") else _groups(x.shape[-1]))
+    layer, mode = build_in_mode(kind, train, **(fields | {"name": name}))
+    return layer(x, **mode)
+
+
+def _groups(maps: int) -> int:
+    """The most groups, up to 32, that divide the maps and have two or more each."""
+    return max((groups for groups in range(1, min(32, maps // 2) + 1) if maps % groups == 0), default=1)

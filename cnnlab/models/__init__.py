@@ -1,5 +1,6 @@
 """The networks, one family per file, with a catalog of their names and tools that work on any module."""
 
+from cnnlab.models.alexnet import AlexNet, TorchvisionAlexNet
 from cnnlab.models.calling import activations, call_options
 from cnnlab.models.catalog import (
     HUMAN_TOP5,
@@ -10,15 +11,47 @@ from cnnlab.models.catalog import (
     list_models,
 )
 from cnnlab.models.counting import Counts, count
+from cnnlab.models.dense import MLP, Softmax
+from cnnlab.models.densenet import CifarDenseNet, DenseBlock, DenseLayer, DenseNet, Transition
 from cnnlab.models.factory import create_model, form, model_options
+from cnnlab.models.googlenet import AuxiliaryHead, GoogLeNet, Inception
 from cnnlab.models.identity import changed_options, identify
+from cnnlab.models.lenet import LeNet1, LeNet4, LeNet5, ModernLeNet5
+from cnnlab.models.net import Net
+from cnnlab.models.parts import Network
+from cnnlab.models.resnet import BasicBlock, Bottleneck, CifarResNet, ResidualBlock, ResNet
+from cnnlab.models.vgg import VGG
 
 __all__ = [
     "HUMAN_TOP5",
     "IMAGENET_WINNERS",
+    "MLP",
+    "VGG",
+    "AlexNet",
+    "AuxiliaryHead",
+    "BasicBlock",
+    "Bottleneck",
+    "CifarDenseNet",
+    "CifarResNet",
     "Counts",
+    "DenseBlock",
+    "DenseLayer",
+    "DenseNet",
+    "GoogLeNet",
     "ImageNetResult",
+    "Inception",
+    "LeNet1",
+    "LeNet4",
+    "LeNet5",
     "ModelInfo",
+    "ModernLeNet5",
+    "Net",
+    "Network",
+    "ResNet",
+    "ResidualBlock",
+    "Softmax",
+    "TorchvisionAlexNet",
+    "Transition",
     "activations",
     "call_options",
     "changed_options",

@@ -1,14 +1,29 @@
 """AlexNet: Krizhevsky, Sutskever and Hinton (2012)."""
 
+from functools import partial
+
 import flax.linen as nn
 import jax
 
-from cnnlab.layers import Activation, AdaptiveMeanPool, LocalResponseNorm, MaxPool
-from cnnlab.models.parts import Form, Network, Normalization, Pooling, halve, pad_28_to_32, scaled
+from cnnlab.layers import Activation, AdaptiveMeanPool, Conv, LocalResponseNorm, MaxPool, activate, normalize
+from cnnlab.models.fields import check_fields
+from cnnlab.models.parts import (
+    Form,
+    Network,
+    NormalizationOrLRN,
+    Pooling,
+    dropout,
+    flatten,
+    halve,
+    head,
+    pad_28_to_32,
+    scaled,
+)
 
 _paper_init = nn.initializers.normal(0.01)
 
 
+@check_fields
 class AlexNet(Network):
     """The network of the paper, with its two groups (one per GPU), LRN and overlapping pooling.
 
@@ -21,40 +36,47 @@ class AlexNet(Network):
     width: float = 1.0
     activation: Activation = "relu"
     pooling: Pooling = "overlapping"
-    normalization: Normalization = "lrn"
+    normalization: NormalizationOrLRN = "lrn"
     dropout: float = 0.5
     groups: int = 2
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
-        kit = self.kit(train, self.activation, self.normalization, paper_init=_paper_init)
+        init, head_init = self.initializers(self.activation, paper=_paper_init)
         # The paper starts some biases at 1, to give their ReLUs positive inputs.
         lifted = nn.initializers.constant(1.0 if self.initialization == "paper" else 0.0)
-
-        def n(maps: int) -> int:
-            return scaled(maps, self.width, multiple=self.groups)
+        normalization = "none" if self.normalization == "lrn" else self.normalization
+        conv = partial(Conv, use_bias=normalization == "none", dtype=self.dtype, kernel_init=init)
+        grouped = partial(conv, feature_group_count=self.groups, bias_init=lifted)
+        dense = partial(nn.Dense, dtype=self.dtype, kernel_init=init, bias_init=lifted)
+        norm = partial(normalize, normalization, train=train)
+        act = partial(activate, self.activation)
+        n = partial(scaled, width=self.width, multiple=self.groups)
 
         def lrn(x: jax.Array, name: str) -> jax.Array:
             return LocalResponseNorm(name=name)(x) if self.normalization == "lrn" else x
 
         x = self.take(images)
         if self.form == "small":
-            x, units = kit.conv(pad_28_to_32(x), n(96), 5, "conv1", strides=2), n(1024)
+            x = conv(n(96), 5, strides=2, padding=2, name="conv1")(pad_28_to_32(x))
         else:
             padding = 0 if x.shape[1:3] == (227, 227) else 2
-            x, units = kit.conv(x, n(96), 11, "conv1", strides=4, padding=padding), n(4096)
+            x = conv(n(96), 11, strides=4, padding=padding, name="conv1")(x)
+        x = act(norm(x, name="conv1_norm"))  # 96@55x55
         x = halve(lrn(x, "lrn1"), self.pooling, "pool1")
-        x = kit.conv(x, n(256), 5, "conv2", feature_group_count=self.groups, bias_init=lifted)
+        x = act(norm(grouped(n(256), 5, name="conv2")(x), name="conv2_norm"))  # 256@27x27
         x = halve(lrn(x, "lrn2"), self.pooling, "pool2")
-        x = kit.conv(x, n(384), 3, "conv3")
-        x = kit.conv(x, n(384), 3, "conv4", feature_group_count=self.groups, bias_init=lifted)
-        x = kit.conv(x, n(256), 3, "conv5", feature_group_count=self.groups, bias_init=lifted)
-        x = halve(x, self.pooling, "pool5")
-        x = kit.dropout(kit.dense(x, units, "fc6", bias_init=lifted), self.dropout, "dropout6")
-        x = kit.dropout(kit.dense(x, units, "fc7", bias_init=lifted), self.dropout, "dropout7")
-        return kit.head(x, self.num_classes)
+        x = act(norm(conv(n(384), 3, name="conv3")(x), name="conv3_norm"))  # 384@13x13
+        x = act(norm(grouped(n(384), 3, name="conv4")(x), name="conv4_norm"))  # 384@13x13
+        x = act(norm(grouped(n(256), 3, name="conv5")(x), name="conv5_norm"))  # 256@13x13
+        x = flatten(halve(x, self.pooling, "pool5"))
+        units = n(1024 if self.form == "small" else 4096)
+        x = dropout(act(dense(units, name="fc6")(x)), self.dropout, train, "dropout6")
+        x = dropout(act(dense(units, name="fc7")(x)), self.dropout, train, "dropout7")
+        return head(x, self.num_classes, head_init)
 
 
+@check_fields
 class TorchvisionAlexNet(Network):
     """torchvision's AlexNet: other widths, no groups, no LRN, and dropout before fc6 and fc7, not after."""
 
@@ -66,26 +88,28 @@ class TorchvisionAlexNet(Network):
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
-        kit = self.kit(train, self.activation, paper_init=_paper_init)
+        init, head_init = self.initializers(self.activation, paper=_paper_init)
+        conv = partial(Conv, dtype=self.dtype, kernel_init=init)
+        dense = partial(nn.Dense, dtype=self.dtype, kernel_init=init)
+        act = partial(activate, self.activation)
+        n = partial(scaled, width=self.width)
         small = self.form == "small"
-
-        def n(maps: int) -> int:
-            return scaled(maps, self.width)
 
         x = self.take(images)
         if small:
-            x, units = kit.conv(pad_28_to_32(x), n(64), 5, "conv1", strides=2), n(1024)
+            x = act(conv(n(64), 5, strides=2, padding=2, name="conv1")(pad_28_to_32(x)))
         else:
-            x, units = kit.conv(x, n(64), 11, "conv1", strides=4, padding=2), n(4096)
+            x = act(conv(n(64), 11, strides=4, padding=2, name="conv1")(x))
         x = MaxPool(3, 2, ceil=small, name="pool1")(x)
-        x = kit.conv(x, n(192), 5, "conv2")
+        x = act(conv(n(192), 5, name="conv2")(x))
         x = MaxPool(3, 2, ceil=small, name="pool2")(x)
-        x = kit.conv(x, n(384), 3, "conv3")
-        x = kit.conv(x, n(256), 3, "conv4")
-        x = kit.conv(x, n(256), 3, "conv5")
+        x = act(conv(n(384), 3, name="conv3")(x))
+        x = act(conv(n(256), 3, name="conv4")(x))
+        x = act(conv(n(256), 3, name="conv5")(x))
         x = MaxPool(3, 2, ceil=small, name="pool5")(x)
         if not small:
             x = AdaptiveMeanPool(6, name="reduce")(x)
-        x = kit.dense(kit.dropout(x, self.dropout, "dropout6"), units, "fc6")
-        x = kit.dense(kit.dropout(x, self.dropout, "dropout7"), units, "fc7")
-        return kit.head(x, self.num_classes)
+        units = n(1024 if small else 4096)
+        x = act(dense(units, name="fc6")(flatten(dropout(x, self.dropout, train, "dropout6"))))
+        x = act(dense(units, name="fc7")(dropout(x, self.dropout, train, "dropout7")))
+        return head(x, self.num_classes, head_init)

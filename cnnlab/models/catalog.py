@@ -9,14 +9,13 @@ from cnnlab.errors import UsageError, check_choice
 from cnnlab.models.alexnet import AlexNet, TorchvisionAlexNet
 from cnnlab.models.dense import MLP, Softmax
 from cnnlab.models.densenet import CifarDenseNet, DenseNet
+from cnnlab.models.fields import MAX_DEPTH
 from cnnlab.models.googlenet import GoogLeNet
 from cnnlab.models.lenet import LeNet1, LeNet4, LeNet5, ModernLeNet5
 from cnnlab.models.net import Net
 from cnnlab.models.parts import Network
 from cnnlab.models.resnet import CifarResNet, ResNet
 from cnnlab.models.vgg import VGG
-
-MAX_DEPTH = 2000  # The deepest published network here has 1,202 layers.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -206,7 +205,7 @@ def list_models() -> list[str]:
     return list(_CATALOG)
 
 
-def relatives(network: type, blocks: int = 1) -> list[ModelInfo]:
+def relatives(network: type, blocks: int) -> list[ModelInfo]:
     """The named networks of this class: the published ones, their plain twins, and the members of its
     CIFAR series that have this many blocks in each stage."""
     names = [*_CATALOG, *_UNLISTED, "plain50", "plain101", "plain152"]

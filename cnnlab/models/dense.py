@@ -4,10 +4,12 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from cnnlab.layers import Activation
-from cnnlab.models.parts import Network, flatten, lecun_1998
+from cnnlab.layers import Activation, activate
+from cnnlab.models.fields import check_fields
+from cnnlab.models.parts import Network, dropout, flatten, head, lecun_1998
 
 
+@check_fields
 class Softmax(Network):
     """One weight per pixel and class. The loss is convex, so they start at zero under either `init`."""
 
@@ -15,12 +17,13 @@ class Softmax(Network):
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
-        head = nn.Dense(
+        layer = nn.Dense(
             self.num_classes, self.bias, jnp.float32, kernel_init=nn.initializers.zeros, name="head"
         )
-        return head(flatten(self.take(images)))
+        return layer(flatten(self.take(images)))
 
 
+@check_fields
 class MLP(Network):
     """Fully connected layers; by default the 300-100 network of LeCun et al. (1998).
 
@@ -33,9 +36,9 @@ class MLP(Network):
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
-        kit = self.kit(train, self.activation, paper_init=lecun_1998)
-        x = self.take(images)
+        init, head_init = self.initializers(self.activation, paper=lecun_1998)
+        x = flatten(self.take(images))
         for i, units in enumerate(self.hidden, 1):
-            x = kit.dense(x, units, f"hidden{i}")
-            x = kit.dropout(x, self.dropout, f"dropout{i}")
-        return kit.head(x, self.num_classes)
+            x = nn.Dense(units, dtype=self.dtype, kernel_init=init, name=f"hidden{i}")(x)
+            x = dropout(activate(self.activation, x), self.dropout, train, f"dropout{i}")
+        return head(x, self.num_classes, head_init)

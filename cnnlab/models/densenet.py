@@ -1,82 +1,104 @@
 """DenseNet: Huang, Liu, van der Maaten and Weinberger (2017)."""
 
-from typing import Literal
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
+from flax.typing import Dtype, Initializer
 
 from cnnlab import ops
-from cnnlab.layers import Activation, GlobalMeanPool
-from cnnlab.models.parts import Form, Kit, Network, Pooling, fan_in_normal, halve, he_fan_out, scaled
-from cnnlab.models.resnet import imagenet_stem
+from cnnlab.errors import UsageError
+from cnnlab.layers import Activation, Conv, GlobalMeanPool, MaxPool, Normalization, activate, normalize
+from cnnlab.models.blocks import call_block, fit_block
+from cnnlab.models.fields import Block, CheckedModule, check_fields
+from cnnlab.models.parts import Form, Network, Pooling, dropout, halve, he_fan_in, he_fan_out, head, scaled
 
 
-def _composite(kit: Kit, x: jax.Array, maps: int, size: int, dropout: float, suffix: str = "") -> jax.Array:
-    """The paper's composite function: BatchNorm, activation, convolution."""
-    x = kit.linear_conv(kit.activate(kit.norm(x, f"norm{suffix}")), maps, size, f"conv{suffix}")
-    return kit.dropout(x, dropout, f"dropout{suffix}")
+@check_fields
+class DenseLayer(CheckedModule):
+    """Makes `growth` new maps from all the earlier ones: normalisation, activation, 3x3 convolution.
 
+    With `bottleneck` the same three steps, with a 1x1 convolution to 4 * `growth` maps, come first.
+    """
 
-class DenseLayer(nn.Module):
-    """Makes `growth` new maps from all the earlier ones."""
-
-    kit: Kit
-    growth: int
-    bottleneck: bool
-    dropout: float
+    growth: int = 32
+    bottleneck: bool = True
+    dropout: float = 0.0
+    activation: Activation = "relu"
+    normalization: Normalization = "batch"
+    dtype: Dtype = jnp.float32
+    kernel_init: Initializer = he_fan_in
 
     @nn.compact
-    def __call__(self, earlier: list[jax.Array]) -> jax.Array:
-        x = ops.concatenate(earlier)
+    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
+        conv = partial(
+            Conv, use_bias=self.normalization == "none", dtype=self.dtype, kernel_init=self.kernel_init
+        )
         if self.bottleneck:
-            x = _composite(self.kit, x, 4 * self.growth, 1, self.dropout, "1")
-        return _composite(self.kit, x, self.growth, 3, self.dropout, "2")
+            x = activate(self.activation, normalize(self.normalization, x, train, "norm1"))
+            x = dropout(conv(4 * self.growth, 1, name="conv1")(x), self.dropout, train, "dropout1")
+        x = activate(self.activation, normalize(self.normalization, x, train, "norm2"))
+        return dropout(conv(self.growth, 3, name="conv2")(x), self.dropout, train, "dropout2")
 
 
-class DenseBlock(nn.Module):
+@check_fields
+class DenseBlock(CheckedModule):
     """Layers that each read the block's input and the output of every layer before them."""
 
-    kit: Kit
-    layers: int
-    growth: int
-    bottleneck: bool
-    dropout: float
-    remat: bool
+    layers: int = 6
+    growth: int = 32
+    layer: Callable[..., nn.Module] = DenseLayer
+    remat: bool = False
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        layer = nn.remat(DenseLayer) if self.remat else DenseLayer
+    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
+        layer = partial(call_block, self.layer, train=train, dtype=x.dtype, remat=self.remat)
         maps = [x]
         for i in range(1, self.layers + 1):
-            maps = [
-                *maps,
-                layer(self.kit, self.growth, self.bottleneck, self.dropout, name=f"layer{i}")(maps),
-            ]
+            new = layer(*maps, growth=self.growth, name=f"layer{i}")
+            if new.shape != (*x.shape[:3], self.growth):
+                raise UsageError(
+                    f"A DenseNet's layer must return only its new maps, of shape "
+                    f"{(*x.shape[:3], self.growth)}, not {new.shape}. The network joins them to the others."
+                )
             # Joining at once compiles faster. With remat the pieces stay apart, so each is stored only once.
-            if not self.remat:
-                maps = [ops.concatenate(maps)]
+            maps = [*maps, new] if self.remat else [ops.concatenate([*maps, new])]
         return ops.concatenate(maps)
 
 
-class Transition(nn.Module):
-    """Between blocks: a 1x1 convolution, then pooling."""
+@check_fields
+class Transition(CheckedModule):
+    """Between blocks: normalisation, activation, a 1x1 convolution to `features` maps, and pooling."""
 
-    kit: Kit
-    maps: int
-    dropout: float
-    pooling: Pooling
+    features: int
+    pooling: Pooling = "mean"
+    dropout: float = 0.0
+    activation: Activation = "relu"
+    normalization: Normalization = "batch"
+    dtype: Dtype = jnp.float32
+    kernel_init: Initializer = he_fan_in
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        return halve(_composite(self.kit, x, self.maps, 1, self.dropout), self.pooling, "pool")
+    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
+        conv = partial(
+            Conv, use_bias=self.normalization == "none", dtype=self.dtype, kernel_init=self.kernel_init
+        )
+        x = activate(self.activation, normalize(self.normalization, x, train, "norm"))
+        x = dropout(conv(self.features, 1, name="conv")(x), self.dropout, train, "dropout")
+        return halve(x, self.pooling, "pool")
 
 
+@check_fields
 class DenselyConnected(Network):
-    """Dense blocks joined by transitions.
+    """A stem, then dense blocks joined by transitions.
 
     `bottleneck` is the paper's BC: a 1x1 convolution before each 3x3, and transitions that halve the
     number of maps. `width` scales the growth rate and the stem. `remat` recomputes each layer in the
-    backward pass, so that memory grows with a block's depth and not with its square.
+    backward pass, so that memory grows with a block's depth and not with its square. `block` takes the
+    place of `DenseLayer`.
     """
 
     blocks: tuple[int, ...] = (6, 12, 24, 16)
@@ -85,35 +107,60 @@ class DenselyConnected(Network):
     width: float = 1.0
     activation: Activation = "relu"
     pooling: Pooling = "mean"
-    normalization: Literal["none", "batch"] = "batch"
+    normalization: Normalization = "batch"
     dropout: float = 0.0
     remat: bool = False
+    block: Block = None
+
+    def __post_init__(self) -> None:
+        if self.block is DenseLayer:
+            self.block = None
+        super().__post_init__()
+        self.fitted_block()
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
-        kit = self.kit(
-            train,
-            self.activation,
-            self.normalization,
-            paper_init=he_fan_out,
-            paper_head_init=fan_in_normal(2.0),
-        )
+        init, head_init = self.initializers(self.activation, paper=he_fan_out, paper_head=he_fan_in)
+        conv = partial(Conv, use_bias=self.normalization == "none", dtype=self.dtype, kernel_init=init)
         growth = scaled(self.growth, self.width)
-        x = self.stem(kit, self.take(images), 2 * growth if self.bottleneck else scaled(16, self.width))
+        dense_block = partial(DenseBlock, growth=growth, layer=self.fitted_block(), remat=self.remat)
+        transition = partial(Transition, pooling=self.pooling, **self.layer_settings())
+
+        maps = 2 * growth if self.bottleneck else scaled(16, self.width)
+        x = self.stem(self.take(images), maps, conv, train)
         for i, layers in enumerate(self.blocks, 1):
-            x = DenseBlock(kit, layers, growth, self.bottleneck, self.dropout, self.remat, name=f"block{i}")(
-                x
-            )
+            x = dense_block(layers, name=f"block{i}")(x, train)
             if i < len(self.blocks):
                 maps = x.shape[-1] // 2 if self.bottleneck else x.shape[-1]
-                x = Transition(kit, maps, self.dropout, self.pooling, name=f"transition{i}")(x)
-        x = kit.activate(kit.norm(x, "norm"))
-        return kit.head(GlobalMeanPool(name="pool")(x), self.num_classes)
+                x = transition(features=maps, name=f"transition{i}")(x, train)
+        x = activate(self.activation, normalize(self.normalization, x, train, "norm"))
+        return head(GlobalMeanPool(name="pool")(x), self.num_classes, head_init)
 
-    def stem(self, kit: Kit, x: jax.Array, maps: int) -> jax.Array:
+    def stem(self, x: jax.Array, maps: int, conv: partial[Conv], train: bool) -> jax.Array:
+        """The layers before the first block. `conv` is `Conv` with the network's settings."""
         raise NotImplementedError
 
+    @nn.nowrap
+    def layer_settings(self) -> dict[str, Any]:
+        """What the layers and the transitions have in common."""
+        return {
+            "dropout": self.dropout,
+            "activation": self.activation,
+            "normalization": self.normalization,
+            "dtype": self.dtype,
+            "kernel_init": self.initializers(self.activation, paper=he_fan_out)[0],
+        }
 
+    @nn.nowrap
+    def fitted_block(self) -> partial[nn.Module]:
+        """The layer's class, with this network's settings filled in."""
+        settings = {"bottleneck": self.bottleneck} | self.layer_settings()
+        causes = {name: name for name in ("dropout", "activation", "normalization")}
+        block = DenseLayer if self.block is None else self.block
+        return fit_block(self, block, DenseLayer, ("growth",), settings, causes)
+
+
+@check_fields
 class DenseNet(DenselyConnected):
     """The ImageNet networks: four blocks after ResNet's stem."""
 
@@ -121,10 +168,14 @@ class DenseNet(DenselyConnected):
     form: Form = "paper"
 
     @nn.nowrap
-    def stem(self, kit: Kit, x: jax.Array, maps: int) -> jax.Array:
-        return imagenet_stem(kit, x, maps, self.form)
+    def stem(self, x: jax.Array, maps: int, conv: partial[Conv], train: bool) -> jax.Array:
+        size, strides = (3, 1) if self.form == "small" else (7, 2)
+        x = conv(maps, size, strides, padding=size // 2, name="conv1")(x)
+        x = activate(self.activation, normalize(self.normalization, x, train, "conv1_norm"))
+        return x if self.form == "small" else MaxPool(3, 2, padding=1, name="pool1")(x)
 
 
+@check_fields
 class CifarDenseNet(DenselyConnected):
     """The CIFAR networks: three blocks after one 3x3 convolution."""
 
@@ -132,5 +183,5 @@ class CifarDenseNet(DenselyConnected):
     growth: int = 12
 
     @nn.nowrap
-    def stem(self, kit: Kit, x: jax.Array, maps: int) -> jax.Array:
-        return kit.linear_conv(x, maps, 3, "conv1")
+    def stem(self, x: jax.Array, maps: int, conv: partial[Conv], train: bool) -> jax.Array:
+        return conv(maps, 3, name="conv1")(x)

@@ -1,13 +1,44 @@
 """GoogLeNet: Szegedy et al. (2014)."""
 
-from typing import Literal
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
+from flax.typing import Dtype, Initializer
 
 from cnnlab import ops
-from cnnlab.layers import Activation, AdaptiveMeanPool, GlobalMeanPool, LocalResponseNorm, MaxPool, MeanPool
-from cnnlab.models.parts import Form, Kit, Network, Normalization, Pooling, halve, pad_28_to_32, scaled
+from cnnlab.layers import (
+    Activation,
+    AdaptiveMeanPool,
+    BatchNorm,
+    Conv,
+    GlobalMeanPool,
+    LocalResponseNorm,
+    MaxPool,
+    MeanPool,
+    Normalization,
+    activate,
+    normalize,
+)
+from cnnlab.layers.arguments import field_defaults, is_module_class, unpack
+from cnnlab.models.blocks import call_block, fit_block
+from cnnlab.models.fields import Block, CheckedModule, check_fields
+from cnnlab.models.parts import (
+    Form,
+    Network,
+    NormalizationOrLRN,
+    Pooling,
+    dropout,
+    flatten,
+    halve,
+    he_fan_in,
+    head,
+    pad_28_to_32,
+    scaled,
+)
 
 # The paper's Table 1: 1x1; reduce, 3x3; reduce, 5x5; the projection after the pool.
 MODULES = {
@@ -23,18 +54,52 @@ MODULES = {
 }
 AUXILIARY_HEADS = {"4a": "aux1", "4d": "aux2"}
 
+_paper_init = nn.initializers.lecun_uniform()
 
-class Inception(nn.Module):
-    """Four views of the same maps, side by side."""
 
-    kit: Kit
-    maps: tuple[int, ...]
+def _conv(
+    x: jax.Array,
+    maps: int,
+    size: int,
+    name: str,
+    strides: int = 1,
+    *,
+    train: bool,
+    activation: Activation,
+    normalization: Normalization,
+    dtype: Dtype,
+    kernel_init: Initializer,
+) -> jax.Array:
+    """Convolution, normalisation and activation. BatchNorm has the epsilon of torchvision's GoogLeNet."""
+    if normalization == "batch":
+        normalization = partial(BatchNorm, epsilon=1e-3)
+    conv = partial(Conv, use_bias=normalization == "none", dtype=dtype, kernel_init=kernel_init)
+    x = conv(maps, size, strides, padding=size // 2, name=name)(x)
+    return activate(activation, normalize(normalization, x, train, f"{name}_norm"))
+
+
+@check_fields
+class Inception(CheckedModule):
+    """Four views of the same maps, side by side. `features` is a row of the paper's Table 1."""
+
+    features: tuple[int, ...] = MODULES["3a"]
     large_size: int = 5
+    activation: Activation = "relu"
+    normalization: Normalization = "none"
+    dtype: Dtype = jnp.float32
+    kernel_init: Initializer = he_fan_in
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        conv = self.kit.conv
-        ones, reduce3, threes, reduce5, fives, projected = self.maps
+    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
+        conv = partial(
+            _conv,
+            train=train,
+            activation=self.activation,
+            normalization=self.normalization,
+            dtype=self.dtype,
+            kernel_init=self.kernel_init,
+        )
+        ones, reduce3, threes, reduce5, fives, projected = self.features
         branches = [
             conv(x, ones, 1, "conv1"),
             conv(conv(x, reduce3, 1, "reduce3"), threes, 3, "conv3"),
@@ -44,24 +109,42 @@ class Inception(nn.Module):
         return ops.concatenate(branches)
 
 
-class AuxiliaryHead(nn.Module):
-    """A classifier halfway up, whose loss carries a gradient to the early layers."""
+@check_fields
+class AuxiliaryHead(CheckedModule):
+    """A classifier halfway up, whose loss carries a gradient to the early layers.
 
-    kit: Kit
-    num_classes: int
-    width: float
-    dropout: float
-    adaptive: bool
+    With `adaptive` it pools maps of any size to 4x4, as torchvision does.
+    """
+
+    num_classes: int = 1000
+    width: float = 1.0
+    dropout: float = 0.7
+    adaptive: bool = False
+    activation: Activation = "relu"
+    normalization: Normalization = "none"
+    dtype: Dtype = jnp.float32
+    kernel_init: Initializer = he_fan_in
+    head_init: Initializer = he_fan_in
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
+        conv = partial(
+            _conv,
+            train=train,
+            activation=self.activation,
+            normalization=self.normalization,
+            dtype=self.dtype,
+            kernel_init=self.kernel_init,
+        )
+        dense = partial(nn.Dense, dtype=self.dtype, kernel_init=self.kernel_init)
         window = min(5, *x.shape[1:3])
         x = AdaptiveMeanPool(4, name="pool")(x) if self.adaptive else MeanPool(window, 3, name="pool")(x)
-        x = self.kit.conv(x, scaled(128, self.width), 1, "conv")
-        x = self.kit.dense(x, scaled(1024, self.width), "fc")
-        return self.kit.head(self.kit.dropout(x, self.dropout, "dropout"), self.num_classes)
+        x = conv(x, scaled(128, self.width), 1, "conv")
+        x = activate(self.activation, dense(scaled(1024, self.width), name="fc")(flatten(x)))
+        return head(dropout(x, self.dropout, train, "dropout"), self.num_classes, self.head_init)
 
 
+@check_fields
 class GoogLeNet(Network):
     """A stem, nine Inception modules and a global mean.
 
@@ -70,7 +153,7 @@ class GoogLeNet(Network):
 
     The paper gives neither the constants of its LRN nor an initialisation; LRN is as in Caffe, and
     `init="paper"` is uniform with variance 1 / fan-in. `variant="torchvision"` has 3x3 kernels in the
-    place of 5x5, a 2x2 pool after 4e, and heads that pool to 4x4.
+    place of 5x5, a 2x2 pool after 4e, and heads that pool to 4x4. `block` takes the place of `Inception`.
     """
 
     num_classes: int = 1000
@@ -79,51 +162,85 @@ class GoogLeNet(Network):
     width: float = 1.0
     activation: Activation = "relu"
     pooling: Pooling = "overlapping"
-    normalization: Normalization = "lrn"
+    normalization: NormalizationOrLRN = "lrn"
     dropout: float = 0.4
     auxiliary: bool = True
+    block: Block = None
+
+    def __post_init__(self) -> None:
+        if self.block is Inception:
+            self.block = None
+        super().__post_init__()
+        self.fitted_block()
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
-        paper_init = nn.initializers.lecun_uniform()
-        kit = self.kit(train, self.activation, self.normalization, paper_init=paper_init, epsilon=1e-3)
-        torchvision = self.variant == "torchvision"
-
-        def n(maps: int) -> int:
-            return scaled(maps, self.width)
+        conv: Callable[..., jax.Array] = partial(_conv, train=train, **self.layer_settings())
+        block = partial(call_block, self.fitted_block(), train=train, dtype=self.dtype)
+        n = partial(scaled, width=self.width)
 
         def lrn(x: jax.Array, name: str) -> jax.Array:
-            return (
-                LocalResponseNorm(alpha=1e-4 / 5, k=1.0, name=name)(x) if self.normalization == "lrn" else x
-            )
+            if self.normalization != "lrn":
+                return x
+            return LocalResponseNorm(alpha=1e-4 / 5, k=1.0, name=name)(x)
 
         x = self.take(images)
         if self.form == "small":
-            x = kit.conv(pad_28_to_32(x), n(64), 3, "conv1")
+            x = conv(pad_28_to_32(x), n(64), 3, "conv1")
         else:
-            x = kit.conv(x, n(64), 7, "conv1", strides=2)
+            x = conv(x, n(64), 7, "conv1", strides=2)
         x = lrn(halve(x, self.pooling, "pool1"), "lrn1")
-        x = kit.conv(x, n(64), 1, "reduce2")
-        x = kit.conv(x, n(192), 3, "conv2")
+        x = conv(x, n(64), 1, "reduce2")
+        x = conv(x, n(192), 3, "conv2")
         x = halve(lrn(x, "lrn2"), self.pooling, "pool2")
-        for label, maps in MODULES.items():
-            x = Inception(kit, tuple(map(n, maps)), 3 if torchvision else 5, name=f"inception_{label}")(x)
+        for label, features in MODULES.items():
+            x = block(x, features=tuple(map(n, features)), name=f"inception_{label}")
             if label in AUXILIARY_HEADS and self.auxiliary:
-                self.classify_early(kit, x, AUXILIARY_HEADS[label])
-            if label == "4e" and torchvision and self.pooling == "overlapping":
+                self.classify_early(x, train, AUXILIARY_HEADS[label])
+            if label == "4e" and self.variant == "torchvision" and self.pooling == "overlapping":
                 x = MaxPool(2, 2, ceil=True, name="pool4")(x)
             elif label in ("3b", "4e"):
                 x = halve(x, self.pooling, f"pool{label[0]}")
-        x = kit.dropout(GlobalMeanPool(name="pool5")(x), self.dropout, "dropout")
-        return kit.head(x, self.num_classes)
+        x = dropout(GlobalMeanPool(name="pool5")(x), self.dropout, train, "dropout")
+        _, head_init = self.initializers(self.activation, _paper_init)
+        return head(x, self.num_classes, head_init)
 
     @nn.nowrap
-    def classify_early(self, kit: Kit, x: jax.Array, name: str) -> None:
-        dropout = 0.7 if self.dropout else 0.0
-        head = AuxiliaryHead(
-            kit, self.num_classes, self.width, dropout, self.variant == "torchvision", name=name
+    def classify_early(self, x: jax.Array, train: bool, name: str) -> None:
+        _, head_init = self.initializers(self.activation, _paper_init)
+        classifier = AuxiliaryHead(
+            self.num_classes,
+            self.width,
+            dropout=0.7 if self.dropout else 0.0,
+            adaptive=self.variant == "torchvision",
+            head_init=head_init,
+            name=name,
+            **self.layer_settings(),
         )
         if self.is_initializing():
-            head(x)  # Makes its parameters, also where `init` is called with train=False.
-        elif kit.train:
-            self.sow("auxiliary", f"{name}_logits", head(x))
+            classifier(x, train)  # Makes its parameters, also where `init` is called with train=False.
+        elif train:
+            self.sow("auxiliary", f"{name}_logits", classifier(x, train))
+
+    @nn.nowrap
+    def layer_settings(self) -> dict[str, Any]:
+        """What the stem, the modules and the auxiliary heads have in common. LRN is the stem's alone."""
+        init, _ = self.initializers(self.activation, _paper_init)
+        normalization = "none" if self.normalization == "lrn" else self.normalization
+        return {
+            "activation": self.activation,
+            "normalization": normalization,
+            "dtype": self.dtype,
+            "kernel_init": init,
+        }
+
+    @nn.nowrap
+    def fitted_block(self) -> partial[nn.Module]:
+        """The module's class, with this network's settings filled in."""
+        block = Inception if self.block is None else self.block
+        settings = self.layer_settings() | {"large_size": 3 if self.variant == "torchvision" else 5}
+        causes = {"activation": "activation", "large_size": "variant"}
+        normalizes = is_module_class(block) and "normalization" in field_defaults(unpack(block)[0])
+        if normalizes or settings["normalization"] != "none":  # A block without the field obeys "none".
+            causes["normalization"] = "normalization"
+        return fit_block(self, block, Inception, ("features",), settings, causes)

@@ -6,8 +6,10 @@ import flax.linen as nn
 
 from cnnlab.errors import UsageError
 from cnnlab.models.catalog import ModelInfo, relatives
+from cnnlab.models.densenet import DenselyConnected
 from cnnlab.models.factory import FIELD_OF_OPTION, model_options
 from cnnlab.models.parts import Network
+from cnnlab.models.resnet import Residual
 
 # The options that lay out a network's layers. They count for more than all others together.
 _LAYOUT = {"blocks", "configuration", "hidden", "number", "variant"}
@@ -31,10 +33,9 @@ def identify(module: nn.Module) -> ModelInfo | None:
         blocks_apart = sum(changed["blocks"]) - sum(info.fields["blocks"]) if "blocks" in changed else 0
         return not _LAYOUT.isdisjoint(changed), len(changed), abs(blocks_apart)
 
+    blocks = module.blocks[0] if isinstance(module, Residual | DenselyConnected) else 1
     for network in type(module).__mro__:
-        if candidates := relatives(network):
-            if "blocks" in candidates[0].fields:
-                candidates = relatives(network, getattr(module, "blocks")[0])  # noqa: B009
+        if candidates := relatives(network, blocks):
             return min(candidates, key=distance)
     return None
 
@@ -51,7 +52,10 @@ def changed_options(module: nn.Module) -> dict[str, Any]:
     info = identify(module)
     if info is None:
         raise UsageError(f"{type(module).__name__} is no network of the catalog, nor a subclass of one.")
-    return _differences(module, info)
+    changed = _differences(module, info)
+    if isinstance(module, Residual) and module.block is not None:
+        changed.pop("bottleneck", None)  # It follows from the block.
+    return changed
 
 
 def _differences(module: nn.Module, info: ModelInfo) -> dict[str, Any]:

@@ -3,17 +3,40 @@
 The papers' forms expect the papers' pixel scale: background -0.1, ink 1.175.
 """
 
-import functools
-from typing import Any, Literal
+from functools import partial
+from typing import Literal
 
 import flax.linen as nn
 import jax
 from flax.typing import Initializer
 
 from cnnlab.errors import UsageError
-from cnnlab.layers import RBF, Activation, AdaptiveMeanPool, Conv, LocalConv, Subsample, TableConv
+from cnnlab.layers import (
+    RBF,
+    Activation,
+    AdaptiveMeanPool,
+    Conv,
+    LocalConv,
+    Normalization,
+    Subsample,
+    TableConv,
+    activate,
+    normalize,
+)
 from cnnlab.layers.radial import Codes
-from cnnlab.models.parts import Kit, Network, Pooling, fan_in_normal, halve, lecun_1998, pad_28_to_32, pad_to
+from cnnlab.models.fields import check_fields
+from cnnlab.models.parts import (
+    Network,
+    Pooling,
+    dropout,
+    fan_in_normal,
+    flatten,
+    halve,
+    head,
+    lecun_1998,
+    pad_28_to_32,
+    pad_to,
+)
 
 BACKGROUND = -0.1
 
@@ -23,10 +46,11 @@ LENET1_TABLE = "0 01 01 1 01 01 2 23 23 3 23 23"
 LENET4_TABLE = "024 135 246 357 046 157 026 137 035 146 257 036 147 025 136 247"
 
 
-def _wiring(table: str) -> dict[str, Any]:
-    return {"layer": TableConv, "table": tuple(tuple(map(int, row)) for row in table.split())}
+def _wired(table: str) -> partial[TableConv]:
+    return partial(TableConv, table=tuple(tuple(map(int, row)) for row in table.split()))
 
 
+@check_fields
 class LeNet(Network):
     """The options and the two kinds of layer that LeNet-1, -4 and -5 have in common.
 
@@ -40,22 +64,27 @@ class LeNet(Network):
 
     @property
     def paper_init(self) -> Initializer:
-        return functools.partial(lecun_1998, printed=self.printed_init)
+        return partial(lecun_1998, printed=self.printed_init)
 
     @nn.nowrap
-    def convolve(self, kit: Kit, x: jax.Array, maps: int, name: str, table: str = "") -> jax.Array:
-        wiring = _wiring(table) if table and not self.full_c3 else {}
-        return kit.conv(x, maps, 5, name, padding=0, **wiring)
+    def convolve(self, x: jax.Array, maps: int, name: str, table: str = "") -> jax.Array:
+        """A C layer: 5x5 kernels without padding, on the maps that the table names, then the activation."""
+        init, _ = self.initializers(self.activation, self.paper_init)
+        conv = _wired(table) if table and not self.full_c3 else Conv
+        x = conv(maps, 5, padding=0, dtype=self.dtype, kernel_init=init, name=name)(x)
+        return activate(self.activation, x)
 
     @nn.nowrap
-    def subsample(self, kit: Kit, x: jax.Array, name: str, copies: int = 1) -> jax.Array:
+    def subsample(self, x: jax.Array, name: str, copies: int = 1) -> jax.Array:
+        """An S layer: trained pooling of 2x2 blocks, then the activation."""
         if self.pooling != "trainable":
             return halve(x, self.pooling, name).repeat(copies, axis=-1)
         is_printed = self.initialization == "paper" and self.printed_init
         start = self.paper_init if is_printed else Subsample.scale_init
-        return kit.activate(Subsample(copies, start, name=name)(x))
+        return activate(self.activation, Subsample(copies, start, name=name)(x))
 
 
+@check_fields
 class LeNet5(LeNet):
     """LeNet-5: 60,000 parameters. The logits are the negated distances of the RBF units.
 
@@ -74,18 +103,19 @@ class LeNet5(LeNet):
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
-        kit = self.kit(train, self.activation, paper_init=self.paper_init)
+        init, head_init = self.initializers(self.activation, self.paper_init)
+        if self.output == "rbf" and self.initialization != "paper":
+            init = fan_in_normal(0.01)  # The distances magnify F6 about twentyfold, so it has to start small.
         x = pad_28_to_32(self.take(images), BACKGROUND)  # 32x32
-        x = self.convolve(kit, x, 6, "c1")  # 6@28x28
-        x = self.subsample(kit, x, "s2")  # 6@14x14
-        x = self.convolve(kit, x, 16, "c3", LENET5_TABLE)  # 16@10x10
-        x = self.subsample(kit, x, "s4")  # 16@5x5
-        x = self.convolve(kit, x, 120, "c5")  # 120@1x1
+        x = self.convolve(x, 6, "c1")  # 6@28x28, 156 parameters
+        x = self.subsample(x, "s2")  # 6@14x14, 12
+        x = self.convolve(x, 16, "c3", LENET5_TABLE)  # 16@10x10, 1,516
+        x = self.subsample(x, "s4")  # 16@5x5, 32
+        x = self.convolve(x, 120, "c5")  # 120@1x1, 48,120
+        x = nn.Dense(84, dtype=self.dtype, kernel_init=init, name="f6")(flatten(x))  # 84, 10,164
+        x = activate(self.activation, x)
         if self.output == "linear":
-            return kit.head(kit.dense(x, 84, "f6"), self.num_classes)
-        # The distances magnify F6 about twentyfold, so it has to start small.
-        start = self.paper_init if self.initialization == "paper" else fan_in_normal(0.01)
-        x = kit.dense(x, 84, "f6", kernel_init=start)
+            return head(x, self.num_classes, head_init)
         return RBF(self.num_classes, self.codes, name="head")(x)
 
 
@@ -98,14 +128,14 @@ class LeNet4(LeNet):
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
-        kit = self.kit(train, self.activation, paper_init=self.paper_init)
+        _, head_init = self.initializers(self.activation, self.paper_init)
         x = pad_28_to_32(self.take(images), BACKGROUND)  # 32x32
-        x = self.convolve(kit, x, 4, "c1")  # 4@28x28
-        x = self.subsample(kit, x, "s2", copies=2)  # 8@14x14
-        x = self.convolve(kit, x, 16, "c3", LENET4_TABLE)  # 16@10x10
-        x = self.subsample(kit, x, "s4")  # 16@5x5
-        x = self.convolve(kit, x, 120, "c5")  # 120@1x1
-        return kit.head(x, self.num_classes)
+        x = self.convolve(x, 4, "c1")  # 4@28x28
+        x = self.subsample(x, "s2", copies=2)  # 8@14x14
+        x = self.convolve(x, 16, "c3", LENET4_TABLE)  # 16@10x10
+        x = self.subsample(x, "s4")  # 16@5x5
+        x = self.convolve(x, 120, "c5")  # 120@1x1
+        return head(x, self.num_classes, head_init)
 
 
 class LeNet1(LeNet):
@@ -116,35 +146,48 @@ class LeNet1(LeNet):
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
-        kit = self.kit(train, self.activation, paper_init=self.paper_init)
+        _, head_init = self.initializers(self.activation, self.paper_init)
         x = pad_to(AdaptiveMeanPool(16, name="reduce")(self.take(images)), 28, BACKGROUND)  # 28x28
-        x = self.convolve(kit, x, 4, "c1")  # 4@24x24
-        x = self.subsample(kit, x, "s2")  # 4@12x12
-        x = self.convolve(kit, x, 12, "c3", LENET1_TABLE)  # 12@8x8
-        x = self.subsample(kit, x, "s4")  # 12@4x4
-        return kit.head(x, self.num_classes)
+        x = self.convolve(x, 4, "c1")  # 4@24x24
+        x = self.subsample(x, "s2")  # 4@12x12
+        x = self.convolve(x, 12, "c3", LENET1_TABLE)  # 12@8x8
+        x = self.subsample(x, "s4")  # 12@4x4
+        return head(x, self.num_classes, head_init)
 
 
+@check_fields
 class ModernLeNet5(Network):
     """LeNet-5 as tutorials teach it: ReLU, max-pooling, a full C3 and a trained linear output."""
 
     activation: Activation = "relu"
     pooling: Pooling = "max"
-    normalization: Literal["none", "batch"] = "none"
+    normalization: Normalization = "none"
     dropout: float = 0.0
     weight_sharing: bool = True
     full_c3: bool = True
 
-    @nn.compact
-    def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
+    def __post_init__(self) -> None:
+        super().__post_init__()
         if not (self.weight_sharing or self.full_c3):
             raise UsageError("The C3 table needs shared weights. Set weight_sharing or full_c3 to true.")
-        kit = self.kit(train, self.activation, self.normalization, paper_init=lecun_1998)
+
+    @nn.compact
+    def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
+        init, head_init = self.initializers(self.activation, paper=lecun_1998)
         layer = Conv if self.weight_sharing else LocalConv
-        c3_wiring = {"layer": layer} if self.full_c3 else _wiring(LENET5_TABLE)
-        x = pad_28_to_32(self.take(images))
-        x = halve(kit.conv(x, 6, 5, "c1", padding=0, layer=layer), self.pooling, "s2")
-        x = halve(kit.conv(x, 16, 5, "c3", padding=0, **c3_wiring), self.pooling, "s4")
-        x = kit.dropout(kit.dense(x, 120, "c5"), self.dropout, "dropout5")
-        x = kit.dropout(kit.dense(x, 84, "f6"), self.dropout, "dropout6")
-        return kit.head(x, self.num_classes)
+        conv = partial(
+            layer, padding=0, use_bias=self.normalization == "none", dtype=self.dtype, kernel_init=init
+        )
+        c3 = conv if self.full_c3 else partial(_wired(LENET5_TABLE), **conv.keywords)
+        dense = partial(nn.Dense, dtype=self.dtype, kernel_init=init)
+        norm = partial(normalize, self.normalization, train=train)
+        act = partial(activate, self.activation)
+
+        x = pad_28_to_32(self.take(images))  # 32x32
+        x = act(norm(conv(6, 5, name="c1")(x), name="c1_norm"))  # 6@28x28
+        x = halve(x, self.pooling, "s2")  # 6@14x14
+        x = act(norm(c3(16, 5, name="c3")(x), name="c3_norm"))  # 16@10x10
+        x = halve(x, self.pooling, "s4")  # 16@5x5
+        x = dropout(act(dense(120, name="c5")(flatten(x))), self.dropout, train, "dropout5")
+        x = dropout(act(dense(84, name="f6")(x)), self.dropout, train, "dropout6")
+        return head(x, self.num_classes, head_init)

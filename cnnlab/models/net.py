@@ -3,15 +3,18 @@
 The series walks from dense through local to shared weights. It is not the LeNet series.
 """
 
+from functools import partial
 from typing import Literal
 
 import flax.linen as nn
 import jax
 
-from cnnlab.layers import Activation, AdaptiveMeanPool, Conv, LocalConv
-from cnnlab.models.parts import Network, lecun_1998
+from cnnlab.layers import Activation, AdaptiveMeanPool, Conv, LocalConv, activate
+from cnnlab.models.fields import check_fields
+from cnnlab.models.parts import Network, flatten, head, lecun_1998
 
 
+@check_fields
 class Net(Network):
     """The five networks, on images averaged down to 16x16.
 
@@ -32,14 +35,23 @@ class Net(Network):
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
-        kit = self.kit(train, self.activation, paper_init=lecun_1998)
-        shared = Conv if self.weight_sharing else LocalConv
+        init, head_init = self.initializers(self.activation, paper=lecun_1998)
+        act = partial(activate, self.activation)
+        local = partial(LocalConv, unit_bias=True, dtype=self.dtype, kernel_init=init)
+        layer = Conv if self.weight_sharing else LocalConv
+        shared = partial(layer, unit_bias=True, dtype=self.dtype, kernel_init=init)
+
         x = AdaptiveMeanPool(16, name="reduce")(self.take(images))
-        if self.number == 2:
-            x = kit.dense(x, 12, "h1")
-        if self.number >= 3:
-            maps, layer = (2, shared) if self.number >= 4 else (1, LocalConv)
-            x = kit.conv(x, maps, 3, "h1", layer=layer, strides=2, unit_bias=True)
-            maps, layer = (4, shared) if self.number == 5 else (1, LocalConv)
-            x = kit.conv(x, maps, 5, "h2", layer=layer, strides=2, unit_bias=True)
-        return kit.head(x, self.num_classes)
+        match self.number:
+            case 2:
+                x = act(nn.Dense(12, dtype=self.dtype, kernel_init=init, name="h1")(flatten(x)))
+            case 3:
+                x = act(local(1, 3, strides=2, padding=1, name="h1")(x))
+                x = act(local(1, 5, strides=2, padding=2, name="h2")(x))
+            case 4:
+                x = act(shared(2, 3, strides=2, padding=1, name="h1")(x))
+                x = act(local(1, 5, strides=2, padding=2, name="h2")(x))
+            case 5:
+                x = act(shared(2, 3, strides=2, padding=1, name="h1")(x))
+                x = act(shared(4, 5, strides=2, padding=2, name="h2")(x))
+        return head(x, self.num_classes, head_init)

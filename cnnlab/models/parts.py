@@ -1,6 +1,5 @@
-"""What the families share: the common fields, the initialisers, and the layers that options select."""
+"""What the families share: the common fields, the initialisers, and a few steps on maps."""
 
-import dataclasses
 import math
 from typing import Any, Literal
 
@@ -10,11 +9,12 @@ import jax.numpy as jnp
 from flax.typing import Dtype, Initializer
 
 from cnnlab.errors import UsageError
-from cnnlab.layers import Activation, BatchNorm, Conv, MaxPool, MeanPool, activate
+from cnnlab.layers import Activation, MaxPool, MeanPool, Normalization
+from cnnlab.models.fields import CheckedModule, check_fields
 
 Form = Literal["paper", "small"]
 Pooling = Literal["max", "mean", "overlapping", "none"]
-Normalization = Literal["none", "lrn", "batch"]
+NormalizationOrLRN = Literal["lrn"] | Normalization
 
 
 def fan_in_normal(gain: float) -> Initializer:
@@ -33,62 +33,16 @@ def lecun_1998(key: jax.Array, shape: Any, dtype: Any = jnp.float32, printed: bo
     return jax.random.uniform(key, shape, dtype, -limit, limit)
 
 
+he_fan_in = fan_in_normal(2.0)
 he_fan_out = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
 
 
-@dataclasses.dataclass(frozen=True)
-class Kit:
-    """Applies layers with a network's options filled in, so that its definition shows only the design.
-
-    A layer belongs to the module whose `__call__` is running.
-    """
-
-    train: bool
-    dtype: Dtype
-    activation: Activation
-    batch_norm: bool
-    kernel_init: Initializer
-    head_init: Initializer
-    epsilon: float = 1e-5
-
-    def activate(self, x: jax.Array) -> jax.Array:
-        return activate(self.activation, x)
-
-    def norm(self, x: jax.Array, name: str) -> jax.Array:
-        """BatchNorm, if the network has it."""
-        return BatchNorm(not self.train, epsilon=self.epsilon, name=name)(x) if self.batch_norm else x
-
-    def linear_conv(
-        self, x: jax.Array, maps: int, size: int, name: str, layer: type[Conv] = Conv, **options: Any
-    ) -> jax.Array:
-        """A bare convolution. Unless told otherwise it pads by half its size, alike on all sides."""
-        defaults = {"padding": size // 2, "use_bias": not self.batch_norm, "kernel_init": self.kernel_init}
-        options = defaults | options
-        return layer(maps, size, dtype=self.dtype, name=name, **options)(x)
-
-    def conv(self, x: jax.Array, maps: int, size: int, name: str, **options: Any) -> jax.Array:
-        """Convolution, BatchNorm if the network has it, and the activation."""
-        return self.activate(self.norm(self.linear_conv(x, maps, size, name, **options), f"{name}_norm"))
-
-    def dense(self, x: jax.Array, units: int, name: str, **options: Any) -> jax.Array:
-        """A fully connected layer on the flattened input, and the activation."""
-        options = {"kernel_init": self.kernel_init} | options
-        return self.activate(nn.Dense(units, dtype=self.dtype, name=name, **options)(flatten(x)))
-
-    def dropout(self, x: jax.Array, rate: float, name: str) -> jax.Array:
-        return nn.Dropout(rate, deterministic=not self.train, name=name)(x) if rate else x
-
-    def head(self, x: jax.Array, num_classes: int) -> jax.Array:
-        """The last layer: float32 logits."""
-        return nn.Dense(num_classes, dtype=jnp.float32, kernel_init=self.head_init, name="head")(flatten(x))
-
-
-class Network(nn.Module):
+@check_fields
+class Network(CheckedModule):
     """The fields that every network has.
 
     `dtype` is the precision of the computation; parameters and logits are float32. `initialization` is
-    the option `init` of `create_model`, a name that Flax has taken. Its "default" scales weights by
-    fan-in, as He (for ReLU and softplus) or LeCun proposed; "paper" is the network's own.
+    the option `init` of `create_model`, a name that Flax has taken.
     """
 
     num_classes: int = 10
@@ -96,24 +50,20 @@ class Network(nn.Module):
     initialization: Literal["default", "paper"] = "default"
 
     @nn.nowrap
-    def kit(
-        self,
-        train: bool,
-        activation: Activation,
-        normalization: Normalization = "none",
-        *,
-        paper_init: Initializer,
-        paper_head_init: Initializer | None = None,
-        epsilon: float = 1e-5,
-    ) -> Kit:
+    def initializers(
+        self, activation: Activation, paper: Initializer, paper_head: Initializer | None = None
+    ) -> tuple[Initializer, Initializer]:
+        """How the weights of the hidden layers start, and how those of the head do.
+
+        Unless the paper's way is asked for, they are scaled by fan-in: as LeCun proposed for squashing
+        functions, and as He did for all others.
+        """
         if self.initialization == "paper":
-            kernel_init, head_init = paper_init, paper_head_init or paper_init
-        else:
-            kernel_init = fan_in_normal(2.0 if activation in ("relu", "softplus") else 1.0)
-            head_init = fan_in_normal(
-                1 / 3
-            )  # Small logits, so the first steps are not spent on undoing them.
-        return Kit(train, self.dtype, activation, normalization == "batch", kernel_init, head_init, epsilon)
+            return paper, paper_head or paper
+        head_init = fan_in_normal(1 / 3)  # Small logits, so the first steps are not spent on undoing them.
+        if activation in ("sigmoid", "tanh", "scaled_tanh"):
+            return fan_in_normal(1.0), head_init
+        return he_fan_in, head_init
 
     @nn.nowrap
     def take(self, images: jax.Array) -> jax.Array:
@@ -121,6 +71,16 @@ class Network(nn.Module):
         if images.ndim != 4:
             raise UsageError(f"Images must be [batch, height, width, channels], not shape {images.shape}.")
         return jnp.asarray(images, self.dtype)
+
+
+def head(x: jax.Array, num_classes: int, kernel_init: Initializer) -> jax.Array:
+    """The last layer: float32 logits."""
+    return nn.Dense(num_classes, dtype=jnp.float32, kernel_init=kernel_init, name="head")(flatten(x))
+
+
+def dropout(x: jax.Array, rate: float, train: bool, name: str) -> jax.Array:
+    """Dropout, and no layer at all at a rate of 0."""
+    return nn.Dropout(rate, deterministic=not train, name=name)(x) if rate else x
 
 
 def flatten(x: jax.Array) -> jax.Array:

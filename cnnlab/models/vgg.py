@@ -1,12 +1,25 @@
 """VGG: Simonyan and Zisserman (2014)."""
 
+from functools import partial
 from typing import Literal
 
 import flax.linen as nn
 import jax
 
-from cnnlab.layers import Activation, LocalResponseNorm
-from cnnlab.models.parts import Form, Network, Normalization, Pooling, halve, pad_28_to_32, scaled
+from cnnlab.layers import Activation, Conv, LocalResponseNorm, activate, normalize
+from cnnlab.models.fields import check_fields
+from cnnlab.models.parts import (
+    Form,
+    Network,
+    NormalizationOrLRN,
+    Pooling,
+    dropout,
+    flatten,
+    halve,
+    head,
+    pad_28_to_32,
+    scaled,
+)
 
 MAPS = (64, 128, 256, 512, 512)
 
@@ -20,6 +33,7 @@ CONFIGURATIONS = {
 }
 
 
+@check_fields
 class VGG(Network):
     """Five stages of 3x3 convolutions, each closed by pooling, then three dense layers.
 
@@ -36,22 +50,26 @@ class VGG(Network):
     width: float = 1.0
     activation: Activation = "relu"
     pooling: Pooling = "max"
-    normalization: Normalization = "none"
+    normalization: NormalizationOrLRN = "none"
     dropout: float = 0.5
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
-        kit = self.kit(
-            train, self.activation, self.normalization, paper_init=nn.initializers.glorot_uniform()
-        )
+        init, head_init = self.initializers(self.activation, paper=nn.initializers.glorot_uniform())
+        conv = partial(Conv, dtype=self.dtype, kernel_init=init)
+        dense = partial(nn.Dense, dtype=self.dtype, kernel_init=init)
+        norm = partial(normalize, "none" if self.normalization == "lrn" else self.normalization, train=train)
+        act = partial(activate, self.activation)
+
         x = pad_28_to_32(self.take(images))
         for stage, (maps, sizes) in enumerate(zip(MAPS, CONFIGURATIONS[self.configuration], strict=True), 1):
             for i, size in enumerate(sizes, 1):
-                x = kit.conv(x, scaled(maps, self.width), size, f"conv{stage}_{i}", use_bias=True)
+                x = conv(scaled(maps, self.width), size, name=f"conv{stage}_{i}")(x)
+                x = act(norm(x, name=f"conv{stage}_{i}_norm"))
                 if self.normalization == "lrn" and (stage, i) == (1, 1):
                     x = LocalResponseNorm(name="lrn1")(x)
             x = halve(x, self.pooling, f"pool{stage}")
         units = scaled(512 if self.form == "small" else 4096, self.width)
-        x = kit.dropout(kit.dense(x, units, "fc6"), self.dropout, "dropout6")
-        x = kit.dropout(kit.dense(x, units, "fc7"), self.dropout, "dropout7")
-        return kit.head(x, self.num_classes)
+        x = dropout(act(dense(units, name="fc6")(flatten(x))), self.dropout, train, "dropout6")
+        x = dropout(act(dense(units, name="fc7")(x)), self.dropout, train, "dropout7")
+        return head(x, self.num_classes, head_init)

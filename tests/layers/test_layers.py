@@ -1,5 +1,7 @@
 """The layers against NumPy and against their stock Flax counterparts."""
 
+from functools import partial
+
 import flax.linen as nn
 import jax
 import numpy as np
@@ -117,3 +119,59 @@ def test_other_class_sets_get_distinct_codes_that_never_change():
     codes = layers.class_codes(100)
     assert set(np.unique(codes)) == {-1, 1} and len(np.unique(codes, axis=0)) == 100
     assert codes[0, :12].tolist() == [-1, -1, 1, -1, 1, -1, 1, 1, 1, 1, -1, 1]
+
+
+class Normalized(nn.Module):
+    normalization: layers.Normalization
+
+    @nn.compact
+    def __call__(self, x, train):
+        return layers.normalize(self.normalization, x, train, "norm")
+
+
+def standardized(x, axes):
+    return (x - x.mean(axes, keepdims=True)) / x.std(axes, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    "normalization",
+    ["batch", nn.BatchNorm, partial(nn.BatchNorm, momentum=0.5), lambda x, train: nn.BatchNorm(not train)(x)],
+)
+def test_batch_norm_in_any_form_uses_the_batch_in_training_alone(normalization):
+    x, layer = 3 * noise(4, 3, 3, 2) + 2, Normalized(normalization)
+    variables = layer.init(KEY, x, False)
+    assert_allclose(layer.apply(variables, x, True, mutable=True)[0], standardized(x, (0, 1, 2)), atol=1e-4)
+    assert_allclose(layer.apply(variables, x, False), x, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("normalization", "maps", "groups"),
+    [
+        ("group", 128, 32),
+        ("group", 3, 1),
+        (nn.GroupNorm, 16, 8),
+        (partial(nn.GroupNorm, num_groups=2), 16, 2),
+        (partial(nn.GroupNorm, group_size=4), 16, 4),
+    ],
+)
+def test_group_norm_standardises_each_group_of_each_image(normalization, maps, groups):
+    x = noise(2, 3, 3, maps)
+    output, _ = jax.jit(lambda: Normalized(normalization).init_with_output(KEY, x, True))()
+    assert_allclose(output, standardized(x.reshape(2, 9, groups, -1), (1, 3)).reshape(x.shape), atol=1e-4)
+
+
+def test_layer_norm_standardises_each_pixel_and_keeps_the_precision():
+    x = noise(2, 3, 3, 8)
+    output, _ = jax.jit(
+        lambda: Normalized("layer").init_with_output(KEY, x.astype(jax.numpy.bfloat16), True)
+    )()
+    assert output.dtype == jax.numpy.bfloat16
+    assert_allclose(np.float32(output), standardized(x, -1), atol=0.03)
+
+
+def test_gelu_and_silu_are_their_formulas_and_a_function_sees_the_channels_last():
+    x = noise(2, 3, 3, 4)
+    gelu = x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
+    assert_allclose(layers.activate("gelu", x), gelu, atol=1e-5)
+    assert_allclose(layers.activate("silu", x), x / (1 + np.exp(-x)), atol=1e-5)
+    assert_allclose(layers.activate(nn.softmax, x).sum(-1), 1, atol=1e-5)

@@ -166,7 +166,7 @@ def test_options_survive_json(name):
         ("lenet3", {}, "No LeNet-2 or LeNet-3"),
         ("mlp", {"hiden": [3]}, "Did you mean 'hidden'"),
         ("mlp", {"hidden": [3, 0]}, "whole number"),
-        ("mlp", {"activation": "gelu"}, "Choices: sigmoid"),
+        ("mlp", {"activation": "swoosh"}, "Choices: sigmoid"),
         ("mlp", {"dropout": 1}, "rate from 0"),
         ("mlp", {"init": "he"}, "Choices: default, paper"),
         ("mlp", {"num_classes": 0}, "at least 1"),

@@ -4,9 +4,26 @@ import flax.linen as nn
 import pytest
 
 from cnnlab.errors import UsageError
-from cnnlab.models import changed_options, create_model, describe, identify, list_models
-from cnnlab.models.resnet import CifarResNet
+from cnnlab.models import (
+    BasicBlock,
+    Bottleneck,
+    CifarResNet,
+    changed_options,
+    create_model,
+    describe,
+    identify,
+    list_models,
+)
 from cnnlab.report.networks import catalog_grid
+
+
+class MyBottleneck(Bottleneck):
+    pass
+
+
+class MyBlock(BasicBlock):
+    pass
+
 
 UNLISTED = ["resnet8", "resnet1202", "plain14", "plain50", "densenet264", "densenet10", "densenet_bc22"]
 
@@ -30,6 +47,19 @@ def test_a_named_network_is_itself(name):
         ("vgg11", {"normalization": "batch"}, "vgg11_bn", {}),
         ("vgg16_c", {"normalization": "batch"}, "vgg16_c", {"normalization": "batch"}),
         ("mlp", {"hidden": 300, "width": 2}, "mlp300", {}),
+        ("resnet20", {"activation": nn.relu, "block": BasicBlock}, "resnet20", {}),
+        (
+            "resnet20",
+            {"activation": nn.swish, "normalization": nn.GroupNorm},
+            "resnet20",
+            {"activation": "silu", "normalization": "group"},
+        ),
+        ("resnet20", {"activation": nn.elu}, "resnet20", {"activation": nn.elu}),
+        ("resnet34", {"block": Bottleneck}, "resnet50", {}),
+        ("resnet50", {"block": BasicBlock}, "resnet34", {}),
+        ("resnet50", {"block": MyBottleneck}, "resnet50", {"block": MyBottleneck}),
+        ("resnet18", {"block": MyBottleneck}, "resnet18", {"block": MyBottleneck}),
+        ("resnet101", {"block": MyBlock}, "resnet101", {"block": MyBlock}),
         ("softmax", {"init": "paper"}, "softmax", {"init": "paper"}),
     ],
 )
