@@ -32,24 +32,40 @@ _LATEX_FRAME = r"""\noindent\begin{minipage}{\linewidth}\centering\footnotesize\
 """
 LONGEST_LATEX_LINE = 28
 CAPTION_WIDTH = 100
+TERMINAL_WIDTH = 110
 
 
 @dataclasses.dataclass(frozen=True)
 class Grid:
-    """Column titles, rows of text, and a caption. Columns that are empty throughout are left out."""
+    """Column titles, rows of text, and a caption. Columns that are empty throughout are left out.
+
+    `notes` is the title of a column of long text. A terminal and LaTeX show that under the table, and a
+    terminal also continues such a table's columns in a further block where they get too wide.
+    """
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     caption: str = ""
+    notes: str | None = None
 
     def without(self, *titles: str) -> Grid:
         kept = [number for number, title in enumerate(self.header) if title not in titles]
         header, *rows = ([row[number] for number in kept] for row in (self.header, *self.rows))
-        return Grid(header, rows, self.caption)
+        return dataclasses.replace(self, header=header, rows=rows)
+
+    def only(self, *titles: str) -> Grid:
+        return self.without(*set(self.header).difference(titles))
+
+    def columns(self) -> dict[str, list[str]]:
+        """Those that are not empty, by title."""
+        columns = zip(self.header, *self.rows, strict=True)
+        return {title: cells for title, *cells in columns if any(cells)}
 
     def __str__(self) -> str:
-        caption = textwrap.fill(_one_line(self.caption), CAPTION_WIDTH, break_on_hyphens=False)
-        return self._format("simple", str) + (f"\n\n{caption}" if caption else "")
+        blocks = [self] if self.notes is None else self.without(self.notes)._blocks()
+        notes = "\n".join(_wrapped(note, indent="  ") for note in self._footnotes())
+        parts = [*(block._format("simple", str) for block in blocks), notes, _wrapped(self.caption)]
+        return "\n\n".join(part for part in parts if part)
 
     def markdown(self) -> str:
         caption = f"\n{_escape_markdown(_one_line(self.caption))}\n" if self.caption else ""
@@ -57,13 +73,37 @@ class Grid:
 
     def latex(self) -> str:
         """A `tabular` over its caption. It needs no package, and with graphicx shrinks to fit the line."""
-        return _LATEX_FRAME % (self._format("latex_raw", _latex_cell), _escape_latex(_one_line(self.caption)))
+        body = self if self.notes is None else self.without(self.notes)
+        below = [_escape_latex(_one_line(text)) for text in (*self._footnotes(), self.caption)]
+        return _LATEX_FRAME % (body._format("latex_raw", _latex_cell), "\\par\n".join(below))
 
     def html(self) -> str:
         return self._format("unsafehtml", html.escape)
 
     def _repr_html_(self) -> str:
         return f"{self.html()}<p>{html.escape(self.caption)}</p>"
+
+    def _footnotes(self) -> list[str]:
+        if self.notes not in self.header:
+            return []
+        column = self.header.index(self.notes)
+        return [f"{row[0]}: {row[column]}" for row in self.rows if row[column]]
+
+    def _blocks(self) -> list[Grid]:
+        """Runs of columns that fit a terminal, each after the first column."""
+        widths = {title: 2 + max(len(title) + 2, *map(len, cells)) for title, cells in self.columns().items()}
+        if not widths:
+            return [self]
+        first, *others = widths
+        blocks = [[first]]
+        for title in others:
+            if (
+                len(blocks[-1]) > 1
+                and sum(map(widths.__getitem__, [*blocks[-1], title])) > TERMINAL_WIDTH + 2
+            ):
+                blocks.append([first])
+            blocks[-1].append(title)
+        return [self.only(*titles) for titles in blocks]
 
     def _format(self, style: str, escape: Any) -> str:
         columns = [
@@ -95,6 +135,10 @@ def _is_figure(cell: str) -> bool:
 
 def _one_line(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+", " ", text)
+
+
+def _wrapped(text: str, indent: str = "") -> str:
+    return textwrap.fill(_one_line(text), CAPTION_WIDTH, subsequent_indent=indent, break_on_hyphens=False)
 
 
 def _escape_markdown(text: str) -> str:

@@ -1,6 +1,7 @@
 """The result of a comparison."""
 
 import dataclasses
+import functools
 from pathlib import Path
 
 from cnnlab import files
@@ -8,6 +9,7 @@ from cnnlab.analysis import comparison
 from cnnlab.analysis.comparison import Row
 from cnnlab.analysis.statistics import Difference
 from cnnlab.files import Location
+from cnnlab.report import notes
 from cnnlab.report.comparison_page import write_comparison_report
 from cnnlab.report.grid import Grid
 from cnnlab.report.tables import comparison_csv, comparison_grid
@@ -37,19 +39,34 @@ class Table:
         object.__setattr__(self, "rows", tuple(rows))
 
     def __getitem__(self, label: str) -> Row:
-        return {row.label: row for row in self.rows}[label]
+        return self._by_label[label]
+
+    @functools.cached_property
+    def _by_label(self) -> dict[str, Row]:
+        return {row.label: row for row in self.rows}
+
+    @functools.cached_property
+    def reference(self) -> Row | None:
+        """The row with whose training the notes compare: the baseline, or else the first that has a run."""
+        candidates = self.rows if self.baseline is None else (self[self.baseline], *self.rows)
+        return next((row for row in candidates if row.results), None)
+
+    @functools.cached_property
+    def differences(self) -> dict[str, Difference]:
+        """By label, for the rows that can be held against the baseline."""
+        if self.baseline is None:
+            return {}
+        return comparison.differences(self.rows, self[self.baseline], self.ranked)
 
     def difference(self, row: Row) -> Difference | None:
         """The row's test error minus the baseline's, in points."""
-        if self.baseline is None or self.baseline == row.label:
-            return None
-        return comparison.difference(row, self[self.baseline])
+        return self.differences.get(row.label)
 
     def notes(self, row: Row) -> list[str]:
         """All that a reader must know before trusting the row's figures."""
-        return comparison.notes(row, None if self.baseline is None else self[self.baseline])
+        return notes.row_notes(self, row)
 
-    @property
+    @functools.cached_property
     def grid(self) -> Grid:
         return comparison_grid(self)
 

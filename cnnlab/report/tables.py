@@ -1,18 +1,21 @@
 """The table of a comparison."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 from cnnlab.analysis.comparison import Record, Row
+from cnnlab.analysis.conditions import is_at_edge
 from cnnlab.analysis.statistics import Difference, Estimate
+from cnnlab.report import notes
+from cnnlab.report.caption import caption
 from cnnlab.report.grid import Grid, to_csv
 
 if TYPE_CHECKING:
     from cnnlab.report.table import Table
 
 FEWEST_FOR_TOP5 = 20  # With fewer classes the top-5 error says little.
-FEWEST_STEPS = 100
 SETTINGS = "Form", "Width", "Recipe", "Epochs", "Batch", "Seeds"
-DETAILS = "Year", "Depth", "Multiply-adds", "Batch", "Training s"
+DETAILS = "Calibration", "Year", "Depth", "Multiply-adds", "Batch", "Training s"
 
 
 def comparison_grid(table: Table, brief: bool = False) -> Grid:
@@ -20,12 +23,20 @@ def comparison_grid(table: Table, brief: bool = False) -> Grid:
 
     A `brief` one, for a printed page, leaves out times and most facts about the networks.
     """
-    cells = [_cells(table, row) for row in table.rows]
+    usual = notes.usual_coverage(table)
+    is_uneven = any(_has_uneven_classes(result) for row in table.rows for result in row.counted)
+    cells = [_cells(table, row, is_uneven) | {"Notes": _notes(table, row, usual)} for row in table.rows]
     shared = {title: cells[0][title] for title in SETTINGS if len({row[title] for row in cells}) == 1}
-    said = ", ".join(f"{title.lower()} {value}" for title, value in shared.items() if value)
-    caption = _caption(table) + f" In every row: {said}." * bool(said)
-    caption += " Training time leaves out compilation." * (not brief)
-    grid = Grid(list(cells[0]), [list(row.values()) for row in cells], caption)
+    sentences = caption(table)
+    if is_uneven:
+        sentences.append("The test classes are uneven; the balanced error weighs them equally.")
+    if not brief and any(row["Calibration"] for row in cells):
+        sentences.append("Calibration is the gap between confidence and accuracy, in points.")
+    if said := ", ".join(f"{title.lower()} {value}" for title, value in shared.items() if value):
+        sentences.append(f"In every row: {said}.")
+    if not brief:
+        sentences.append("Training time leaves out compilation.")
+    grid = Grid(list(cells[0]), [list(row.values()) for row in cells], " ".join(sentences), notes="Notes")
     return grid.without(*shared, *(DETAILS if brief else ()))
 
 
@@ -35,17 +46,21 @@ def comparison_csv(table: Table) -> str:
     return to_csv(list(records[0]), [list(record.values()) for record in records])
 
 
-def _cells(table: Table, row: Row) -> dict[str, str]:
-    seconds, difference = row.estimate("train_seconds"), table.difference(row)
-    epochs = row.fact("epochs") if row.recipe.get("steps") else row.recipe.get("epochs")
+def _cells(table: Table, row: Row, is_uneven: bool) -> dict[str, str]:
+    seconds, calibration = row.estimate("train_seconds"), row.estimate("calibration_error")
+    is_in_epochs = row.recipe.get("epochs") and not row.recipe.get("steps")
+    epochs = row.recipe["epochs"] if is_in_epochs else row.fact("epochs")
     shows_top5 = (row.fact("classes") or 0) >= FEWEST_FOR_TOP5
     return {
         "Model": row.label,
+        "Against baseline": _against_baseline(table, row),
         "Validation %": format_estimate(row.estimate("validation_error")) if table.ranked else "",
         "Test error %": format_estimate(row.estimate("top1_error")),
+        "Balanced %": format_estimate(row.estimate("balanced_error")) if is_uneven else "",
         "Top-5 %": format_estimate(row.estimate("top5_error")) if shows_top5 else "",
+        "Calibration": _text(calibration and calibration.mean, ".1f"),
         "Published %": _text(row.fact("published_error"), "g"),
-        "Against baseline": "baseline" if row.label == table.baseline else format_difference(difference),
+        "Tuned": _tuned(row),
         "Year": _text(row.fact("year"), "d"),
         "Form": _text(row.fact("form"), "s"),
         "Width": _text(row.fact("width"), "g"),
@@ -57,8 +72,35 @@ def _cells(table: Table, row: Row) -> dict[str, str]:
         "Batch": _text(row.recipe.get("batch_size"), "d"),
         "Seeds": str(len(row.counted)),
         "Training s": _text(seconds and seconds.mean, ",.1f"),
-        "Notes": "; ".join(table.notes(row)),
     }
+
+
+def _against_baseline(table: Table, row: Row) -> str:
+    if row.label == table.baseline:
+        return "baseline"
+    difference = table.difference(row)
+    return f"{format_interval(difference)}, {format_verdict(table, row)}" if difference else ""
+
+
+def _tuned(row: Row) -> str:
+    return ", ".join(
+        notes.assignment(key, choice["value"]) + (" (edge)" if is_at_edge(choice) else "")
+        for key, choice in row.tuned.items()
+    )
+
+
+def _notes(table: Table, row: Row, usual: str) -> str:
+    """Without what the label, the caption or another column says."""
+    in_label = [word.partition("=")[0] for word in row.label.split() if "=" in word]
+    said = notes.row_notes(table, row, [*in_label, *row.tuned], usual)
+    if published := row.published:
+        said.append(f"published: {published.source}, {published.protocol}")
+    return "; ".join(said)
+
+
+def _has_uneven_classes(result: Record) -> bool:
+    balanced = result.get("balanced_error")
+    return balanced is not None and not math.isclose(balanced, result["top1_error"], abs_tol=1e-6)
 
 
 def _record(table: Table, row: Row) -> dict[str, Any]:
@@ -69,33 +111,20 @@ def _record(table: Table, row: Row) -> dict[str, Any]:
         record[key], record[f"{key}_std"] = row.estimate(key) or (None, None)
     seconds, difference = row.estimate("train_seconds"), table.difference(row)
     record |= {"published_error": row.fact("published_error"), "train_seconds": seconds and seconds.mean}
-    record["difference"], record["difference_low"], record["difference_high"], _ = difference or (None,) * 4
     record |= {
+        "difference": difference and difference.mean,
+        "difference_low": difference and difference.low,
+        "difference_high": difference and difference.high,
         "within_noise": difference and difference.is_within_noise,
         "notes": "; ".join(table.notes(row)),
+        "verdict": difference and difference.verdict,
+        "interval_covers": difference and notes.coverage(difference),
     }
+    for key in "balanced_error", "calibration_error":
+        record[key], record[f"{key}_std"] = row.estimate(key) or (None, None)
+    _, record["published_source"], record["published_protocol"] = row.published or (None, None, None)
+    record |= {"tuned": _tuned(row), **{key: row.fact(key) for key in ("prior_corrected", "train_examples")}}
     return {key: round(value, 6) if isinstance(value, float) else value for key, value in record.items()}
-
-
-def _caption(table: Table) -> str:
-    rows = table.rows
-    examples = max((result["test_examples"] or 0 for row in rows for result in row.results), default=0)
-    sentences = [f"Top-1 error on the {examples:,} test images of {table.dataset}."]
-    has_spread = any(len(row.counted) > 1 for row in rows)
-    if has_spread:
-        sentences.append("Mean ± standard deviation over seeds.")
-    if table.baseline is not None:
-        interval = ", with a paired 95% t-interval" * has_spread
-        sentences.append(f"Differences from {table.baseline} are in points{interval}.")
-    if table.ranked:
-        sentences.append("Rows are ranked by validation error.")
-    if any(row.fact("published_error") for row in rows):
-        sentences.append("Published errors are the papers' own, with their recipes and budgets.")
-    if any(0 < (row.fact("steps") or 0) < FEWEST_STEPS for row in rows):
-        sentences.append(
-            f"Runs of under {FEWEST_STEPS} steps say little: take more epochs or a smaller batch."
-        )
-    return " ".join(sentences)
 
 
 def format_estimate(estimate: Estimate | None) -> str:
@@ -104,21 +133,45 @@ def format_estimate(estimate: Estimate | None) -> str:
     return f"{estimate.mean:.2f} " + ("(1 seed)" if estimate.std is None else f"± {estimate.std:.2f}")
 
 
-def format_difference(difference: Difference | None) -> str:
-    if difference is None:
+def format_interval(difference: Difference) -> str:
+    """With two decimals, or as many more as keep an end of the interval from looking like zero."""
+    ends = [abs(end) for end in (difference.low, difference.high) if end]
+    decimals = next((count for count in range(2, 6) if all(round(end, count) for end in ends)), 6)
+    mean, low, high = (
+        f"{value:+.{decimals}f}" for value in (difference.mean, difference.low, difference.high)
+    )
+    return f"{mean} ({low} to {high})"
+
+
+def format_verdict(table: Table, row: Row) -> str:
+    """A row's verdict, or why it has none. Empty if the table has no baseline."""
+    if table.baseline is None:
         return ""
-    if difference.is_within_noise is None:
-        reason = "1 seed" if difference.pairs == 1 else "the same for each seed"
-        return f"{difference.mean:+.2f} ({reason}, no interval)"
-    verdict = "within noise" if difference.is_within_noise else "better" if difference.mean < 0 else "worse"
-    return f"{difference.mean:+.2f} ({difference.low:+.2f} to {difference.high:+.2f}), {verdict}"
+    if row.label == table.baseline:
+        return "baseline"
+    difference = table.difference(row)
+    if difference is None:
+        return "no verdict"
+    if difference.verdict:
+        return difference.verdict
+    if row.having("diverged") or table[table.baseline].having("diverged"):
+        return "no verdict (seeds diverged)"
+    return "no verdict (1 seed)" if difference.pairs == 1 else "no verdict (older runs)"
 
 
 def format_result(label: str, result: Record) -> str:
     """One run in one line."""
     if result["status"] == "diverged":
         return f"{label}, seed {result['seed']}: {result['message']}"
-    parts = [f"test error {result['top1_error']:.2f}%" + " (at chance)" * (result["status"] == "chance")]
+    parts = [f"test error {result['top1_error']:.2f}%"]
+    if result["status"] == "chance":
+        parts[0] += " (at chance)"
+    if _has_uneven_classes(result):
+        parts.append(f"balanced error {result['balanced_error']:.2f}%")
+    if result.get("prior_corrected"):
+        parts.append("corrected for the prior")
+    if left_out := result.get("left_out"):
+        parts.append(f"{left_out:,} left out as copies of training images")
     if result["validation_error"] is not None:
         parts.append(f"validation error {result['validation_error']:.2f}%")
     if not result["settings"]["recipe"]["frozen_body"]:  # A head's own time is next to nothing.

@@ -8,6 +8,7 @@ from cnnlab.report import classifier_figures, figures, pictures
 from cnnlab.report.comparison_page import write_comparison_report
 from cnnlab.report.table import Table
 from tests.pages import Page
+from tests.report.rows import row as scored_row
 
 HOSTILE = '_<script>"$x^$ 猫'
 
@@ -105,3 +106,35 @@ def test_tiles_keep_signs_and_a_gallery_keeps_text():
     assert blue > red and zero.min() > 240 and positive[0] > positive[2]
     assert pictures.heat_tile(np.zeros((2, 2)), "").pixels.max() < 5
     assert pictures.gallery([tile], HOSTILE)._repr_png_().startswith(b"\x89PNG")
+
+
+def test_of_very_many_rows_all_are_drawn_and_a_few_are_named():
+    table = Table("data", tuple(row(str(number), 1.0 + number) for number in range(50)), baseline="40")
+    curves, marks = (
+        figures.learning_curves(table, ["train_error"]),
+        figures.error_against(table, "parameters"),
+    )
+    for figure in curves, marks:
+        assert [text.get_text().strip() for text in figure.legends[0].texts] == [
+            *"012345678",
+            "40",
+            "40 more",
+        ]
+        assert figure.axes[0].get_ylim()[1] > 50
+    assert len(curves.axes[0].collections[0].get_segments()) == 40
+
+
+def test_a_sweep_of_the_training_size_draws_error_against_images(tmp_path):
+    def swept(model, share, error):
+        label, recipe = f"{model} train_size={share}", {"train_size": share}
+        return scored_row(label, error, error, recipe=recipe, train_examples=int(4000 * share))
+
+    points = ("a", 1, 5), ("a", 0.1, 20), ("b", 0.1, 30), ("b", 1, 2)
+    table = Table("data", [swept(*point) for point in points], ranked=True, sweep="train_size")
+    figure = figures.error_against_sweep(table)
+    assert [text.get_text().strip() for text in figure.legends[0].texts] == ["b", "a"]
+    drawn = [line.get_xydata().tolist() for line, *_ in figure.axes[0].containers]
+    assert drawn == [[[400, 30], [4000, 2]], [[400, 20], [4000, 5]]]
+    table.save(tmp_path)
+    page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
+    assert "Test error against training images" in page.pictures

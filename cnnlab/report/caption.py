@@ -1,0 +1,53 @@
+"""What a comparison's table says of all its rows."""
+
+from typing import TYPE_CHECKING
+
+from cnnlab.report import notes
+
+if TYPE_CHECKING:
+    from cnnlab.report.table import Table
+
+FEWEST_STEPS = 100
+
+
+def caption(table: Table) -> list[str]:
+    rows = table.rows
+    examples = max((row.fact("test_examples") or 0 for row in rows), default=0)
+    sentences = [f"Top-1 error on the {examples:,} test images of {table.dataset}."]
+    if left_out := max((row.fact("left_out") or 0 for row in rows), default=0):
+        sentences.append(f"Left out, as copies of training images: {left_out:,}.")
+    if any(len(row.counted) > 1 for row in rows):
+        sentences.append("Mean ± standard deviation over seeds.")
+    sentences += _intervals(table)
+    if table.ranked:
+        sentences.append("Rows are ranked by validation error.")
+    if any(row.tuned for row in rows):
+        sentences.append("Tuned values were chosen by validation error.")
+    if any(row.fact("prior_corrected") for row in rows):
+        sentences.append(
+            "Predictions are corrected for the prior: the classes' shares in training are divided out."
+        )
+    if (reference := table.reference) and (values := notes.reference_values(reference, rows)):
+        sentences.append(f"Training is compared with that of {reference.label}: {', '.join(values)}.")
+    if any(row.published for row in rows):
+        sentences.append("Published errors come from their sources' own recipes and budgets.")
+    if any(0 < (row.fact("steps") or 0) < FEWEST_STEPS for row in rows):
+        sentences.append(
+            f"Runs of under {FEWEST_STEPS} steps say little: take more epochs or a smaller batch."
+        )
+    return sentences
+
+
+def _intervals(table: Table) -> list[str]:
+    count = len(table.differences)
+    if not count:
+        return []
+    if count == 1:
+        return [
+            f"The difference from {table.baseline} is in points. "
+            f"Its paired 95% interval covers {notes.usual_coverage(table)}."
+        ]
+    return [
+        f"Differences from {table.baseline} are in points, with paired intervals that are widened so that "
+        f"all {count:,} hold together at 95%. An interval covers {notes.usual_coverage(table)}."
+    ]
