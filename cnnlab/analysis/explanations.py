@@ -1,7 +1,8 @@
 """What a classifier has learned, and what it makes of an image, as NumPy arrays.
 
 They work on any linen module. `pixels` is one image as `classifier.preprocessing.fit` gives it, and
-`target` a class index, by default the predicted one. Layers are named as in `cnnlab.analysis.probe`.
+`target` a class index, by default the predicted one. See `cnnlab.analysis.probe` for the layers' names,
+and for a class's score, which as a rule is its logit.
 """
 
 import itertools
@@ -18,34 +19,77 @@ from cnnlab.errors import UsageError, check_choice
 from cnnlab.inference import Classifier
 
 SMALLEST_CAM_SIDE = 4
+SMALLEST_SIGNED_CAM_SIDE = 12
 NEAR_ZERO = 0.01
+SAME_UNIT = 1e-3  # As a share of the range of the maps.
 
 
 def saliency(classifier: Classifier, pixels: np.ndarray, target: int | None = None) -> np.ndarray:
-    """|d logit / d pixel|, the largest over the colour channels (Simonyan et al., 2013): [height, width]."""
+    """|d score / d pixel|, the largest over the colour channels (Simonyan et al., 2013): [height, width]."""
     return np.abs(probe(classifier, pixels, target).pixel_gradient).max(axis=-1)
 
 
 def grad_cam(
     classifier: Classifier, pixels: np.ndarray, target: int | None = None, layer: str | None = None
 ) -> np.ndarray:
-    """relu(sum_k w_k A_k), where w_k is the mean of d logit / d A_k over map k (Selvaraju et al., 2017).
+    """relu(sum_k w_k A_k), where w_k is the mean of d score / d A_k over map k (Selvaraju et al., 2017).
 
     The result has the size of the maps A, which are those of `layer`; by default see `grad_cam_layer`.
+
+    That formula needs rectified maps, which are near zero where there is nothing to see. The signed maps of
+    a network such as LeNet-5 are as large on an empty ground as on ink, and their gradients cancel in a
+    mean. So on digits each of their units counts with its own gradient, times what the ink changed in it.
     """
     layer = layer or grad_cam_layer(classifier)
     if layer is None:
         raise UsageError("Grad-CAM needs feature maps, and this network has none. Use saliency.")
     maps = {signal.name: signal for signal in _maps(probe(classifier, pixels, target).signals.values())}
     check_choice("layer", layer, maps)
-    return np.maximum(maps[layer].value @ maps[layer].gradient.mean(axis=(0, 1)), 0)
+    value, gradient = maps[layer].value, maps[layer].gradient
+    if _has_signed_maps_of_ink(classifier):
+        empty = probe(classifier, np.zeros_like(pixels)).signals[layer].value
+        return np.maximum(((value - empty) * gradient).sum(axis=-1), 0)
+    return np.maximum(value @ gradient.mean(axis=(0, 1)), 0)
 
 
 def grad_cam_layer(classifier: Classifier) -> str | None:
-    """The last maps of at least 4x4, else the last of any size; None for a network that has no maps."""
+    """The last maps of at least 4x4, else the last of any size; None for a network that has no maps.
+
+    Signed maps of digits are taken at 12x12 or more, since coarser ones do not tell a stroke from its side.
+    """
     maps = _maps(_signals(classifier))
-    large = [signal for signal in maps if min(signal.value.shape[:2]) >= SMALLEST_CAM_SIDE]
-    return (large or maps)[-1].name if maps else None
+    if not maps:
+        return None
+    side = SMALLEST_SIGNED_CAM_SIDE if _has_signed_maps_of_ink(classifier) else SMALLEST_CAM_SIDE
+    return _last_of_side(maps, side).name
+
+
+def map_extent(classifier: Classifier, layer: str) -> tuple[int, int]:
+    """The height and width in pixels of the box, in the image's middle, over which a layer's units lie.
+
+    Unpadded convolutions lose a margin: LeNet-5's 5x5 units are 4 pixels apart, and so lie over 20 of 28.
+    Their distance is measured, as the shift of an image that shifts the maps by one unit. Where even the
+    middle unit sees the image's rim, no shift does that, and the box is the image.
+    """
+    height, width, _ = classifier.preprocessing.shape
+    noise = _noise(classifier)
+
+    def maps_of(pixels: np.ndarray) -> np.ndarray:
+        return probe(classifier, pixels).signals[layer].value
+
+    maps = maps_of(noise)
+    rows, columns, _ = maps.shape
+    row, column = (rows - 1) // 2, (columns - 1) // 2
+
+    def is_middle_unit(unit: np.ndarray) -> bool:
+        return bool(np.abs(unit - maps[row, column]).max() < SAME_UNIT * np.ptp(maps, axis=(0, 1)).max())
+
+    without_rim = np.pad(noise[1:-1, 1:-1], ((1, 1), (1, 1), (0, 0)))
+    if min(rows, columns) > 1 and is_middle_unit(maps_of(without_rim)[row, column]):
+        for step in range(1, min(height // rows, width // columns) + 1):
+            if is_middle_unit(maps_of(np.roll(noise, step, axis=(0, 1)))[row + 1, column + 1]):
+                return rows * step, columns * step
+    return height, width
 
 
 def feature_maps(classifier: Classifier, pixels: np.ndarray) -> dict[str, np.ndarray]:
@@ -92,8 +136,7 @@ def class_templates(classifier: Classifier, classes: Sequence[int] | None = None
     None for any other model. A model counts as linear if its gradient is the same for black and for noise.
     """
     black = np.zeros(classifier.preprocessing.shape, np.uint8)
-    noise = np.random.default_rng(0).integers(256, size=black.shape)
-    first, second = (probe(classifier, pixels, 0).pixel_gradient for pixels in (black, noise))
+    first, second = (probe(classifier, pixels, 0).pixel_gradient for pixels in (black, _noise(classifier)))
     if not np.abs(first - second).max() < 1e-5 * np.abs(first).max():
         return None
     wanted = range(len(classifier.class_names)) if classes is None else classes
@@ -165,6 +208,23 @@ def morph(
             break
         point = np.clip(point + step * push / np.abs(push).max(), 0, 255)
     return Morph(np.stack(images), softmax(logits, axis=-1))
+
+
+def _last_of_side(maps: Sequence[Signal], side: int) -> Signal:
+    large = [signal for signal in maps if min(signal.value.shape[:2]) >= side]
+    return (large or maps)[-1]
+
+
+def _has_signed_maps_of_ink(classifier: Classifier) -> bool:
+    """Whether its images are ink on an empty ground, and its last maps can be negative."""
+    if not classifier.preprocessing.light_on_dark:
+        return False
+    maps = _maps(probe(classifier, _noise(classifier)).signals.values())
+    return bool(_last_of_side(maps, SMALLEST_CAM_SIDE).value.min() < 0)
+
+
+def _noise(classifier: Classifier) -> np.ndarray:
+    return np.random.default_rng(0).integers(256, size=classifier.preprocessing.shape)
 
 
 def _signals(classifier: Classifier) -> Iterable[Signal]:

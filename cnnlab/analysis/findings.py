@@ -42,19 +42,27 @@ class Findings:
     """See the functions of the same names in `explanations`. `errors` is None without a split."""
 
     class_names: tuple[str, ...]
+    temperature: float
+    prior_corrected: bool
     errors: Errors | None
     first_filters: np.ndarray | None
     class_templates: np.ndarray | None
     pixels: np.ndarray
     feature_maps: dict[str, np.ndarray]
     grad_cam_layer: str | None
+    map_extent: tuple[int, int] | None
     focus: list[Focus]
     depth_profile: explanations.DepthProfile
     profile_images: int
 
 
-def gather(classifier: Classifier, pixels: np.ndarray, split: Split | None = None) -> Findings:
-    """Explains a classifier on one image, and on a split that is labelled with its classes."""
+def gather(
+    classifier: Classifier, pixels: np.ndarray, split: Split | None = None, left_out: int = 0
+) -> Findings:
+    """Explains a classifier on one image, and on a split that is labelled with its classes.
+
+    `left_out` counts the training images that were taken out of that split.
+    """
     names, layer = classifier.class_names, explanations.grad_cam_layer(classifier)
     probabilities = softmax(probe(classifier, pixels).logits)
     focus = [
@@ -71,12 +79,15 @@ def gather(classifier: Classifier, pixels: np.ndarray, split: Split | None = Non
         images, labels = fitted(classifier, sample, range(len(sample))), sample.labels
     return Findings(
         class_names=names,
-        errors=None if split is None else _errors(classifier, split),
+        temperature=classifier.temperature,
+        prior_corrected=classifier.prior is not None,
+        errors=None if split is None else _errors(classifier, split, left_out),
         first_filters=explanations.first_filters(classifier),
         class_templates=explanations.class_templates(classifier, range(min(len(names), MOST_TEMPLATES))),
         pixels=pixels,
         feature_maps=explanations.feature_maps(classifier, pixels),
         grad_cam_layer=layer,
+        map_extent=explanations.map_extent(classifier, layer) if layer else None,
         focus=focus,
         depth_profile=explanations.depth_profile(classifier, np.stack(images), labels),
         profile_images=len(images),
@@ -89,8 +100,9 @@ def fitted(classifier: Classifier, split: Split, positions: Sequence[int]) -> li
     return [preprocessing.views(split.picture(i), split.describe(i))[0] for i in positions]
 
 
-def _errors(classifier: Classifier, split: Split) -> Errors:
+def _errors(classifier: Classifier, split: Split, left_out: int) -> Errors:
     answers = split_answers(classifier, split)
     mistakes = Mistakes.surest(answers)
     images = fitted(classifier, split, mistakes.positions.tolist())
-    return Errors(answers.scores(), answers.confusion(), mistakes, images, answers.reliability())
+    scores = dataclasses.replace(answers.scores(), left_out=left_out)
+    return Errors(scores, answers.confusion(), mistakes, images, answers.reliability())

@@ -20,6 +20,8 @@ from cnnlab.errors import UsageError
 from cnnlab.inference import Classifier
 from cnnlab.models.parts import Network
 
+SAME_PROBABILITY = 0.01  # A softmax in bfloat16 is about that exact.
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Signal:
@@ -53,10 +55,14 @@ class Pass:
 def probe(classifier: Classifier, pixels: np.ndarray, target: int | None = None, loss: bool = False) -> Pass:
     """Runs one image forward and back, in evaluation mode.
 
+    A class's score is its logit, where a layer with a kernel gives the logits. Other logits, such as the
+    negated distances of LeNet-5, can share a large term that moves no probability and would swamp the
+    gradient. There the score is the logit less the mean of all logits.
+
     Args:
         pixels: 0-255, [height, width, channels] at the network's size, as `preprocessing.fit` gives them.
         target: a class index; by default the predicted class.
-        loss: whether to differentiate the target's cross-entropy, in place of its logit.
+        loss: whether to differentiate the target's cross-entropy, in place of its score.
     """
     shape, classes = classifier.preprocessing.shape, len(classifier.class_names)
     if np.shape(pixels) != shape:
@@ -85,18 +91,27 @@ def _compile(classifier: Classifier) -> tuple[Callable[..., Any], dict[str, _Pla
         classifier = dataclasses.replace(classifier, model=classifier.model.clone(remat=False))
     places: dict[str, _Place] = {}
 
-    def forward(variables: Any, pixels: jax.Array, nudges: Mapping[str, jax.Array]) -> tuple[jax.Array, Any]:
+    def forward(variables: Any, pixels: jax.Array, nudges: Mapping[str, jax.Array]) -> tuple[Any, Any]:
         taps = _Taps(nudges, places)
         with nn.intercept_methods(taps):
-            return classifier.apply(variables, pixels[None])[0], taps.values
+            logits = classifier.apply(variables, pixels[None])[0]
+        scores = logits - logits.mean()
+        linear = [value for name, value in taps.values.items() if places[name][-1] is not None]
+        if linear and linear[-1].size == logits.size:
+            head = classifier.adjust(linear[-1].ravel().astype(logits.dtype))
+            is_head = jnp.allclose(jax.nn.softmax(head), jax.nn.softmax(logits), atol=SAME_PROBABILITY)
+            scores = jnp.where(is_head, head, scores)
+        return scores, (logits, taps.values)
 
     pixels = jax.ShapeDtypeStruct(classifier.preprocessing.shape, jnp.float32)
-    _, shapes = jax.eval_shape(forward, classifier.variables, pixels, {})
+    _, (_, shapes) = jax.eval_shape(forward, classifier.variables, pixels, {})
 
     def there_and_back(variables: Any, pixels: jax.Array, target: jax.Array, loss: jax.Array) -> Any:
         # The gradient with respect to a zero that is added to a signal is that with respect to the signal.
         zeros = jax.tree.map(jnp.zeros_like, shapes)
-        logits, back, values = jax.vjp(functools.partial(forward, variables), pixels, zeros, has_aux=True)
+        _, back, (logits, values) = jax.vjp(
+            functools.partial(forward, variables), pixels, zeros, has_aux=True
+        )
         target = jnp.where(target < 0, logits.argmax(), target)
         one_hot = jax.nn.one_hot(target, len(logits))
         pixel_gradient, gradients = back(jnp.where(loss, jax.nn.softmax(logits) - one_hot, one_hot))

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 import numpy as np
+import scipy
 
 from cnnlab.errors import UsageError
 from cnnlab.inference.metrics import ranks_and_losses
@@ -132,7 +133,7 @@ class Answers:
 def _read(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, ...]:
     with np.errstate(invalid="ignore"):  # Infinite logits give a loss that is not a number, and no answer.
         ranks, losses = ranks_and_losses(logits, labels)
-        doubts = np.log(np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1))
+        doubts = scipy.special.logsumexp(logits - logits.max(axis=1, keepdims=True), axis=1)
     is_broken = np.isnan(losses)
     predicted = np.where(is_broken, NO_ANSWER, logits.argmax(axis=1)).astype(np.int32)
     return predicted, ranks, losses, np.where(is_broken, np.inf, doubts)

@@ -1,4 +1,4 @@
-"""Charts of one classifier: its confusions, its error by class, and its signals by depth."""
+"""Charts of one classifier: its confusions, its error by class, its calibration, and its signals by depth."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cnnlab.analysis.explanations import DepthProfile
-from cnnlab.report.canvas import PANEL_WIDTH, blank, place, plain
+from cnnlab.inference import Reliability
+from cnnlab.report.canvas import PANEL_WIDTH, blank, panels, place, plain
 from cnnlab.report.figures import lines
 
 if TYPE_CHECKING:
@@ -68,6 +69,19 @@ def class_error_figure(errors: np.ndarray, class_names: Sequence[str]) -> Figure
         "Error by class" + (f": the worst {len(worst)}" if len(worst) < scored else ""), fontsize=11
     )
     axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def reliability_figure(reliability: Reliability) -> Figure:
+    """Accuracy against confidence. The area of a bin's mark grows with its number of images."""
+    figure = panels(["Reliability"])
+    [axes] = figure.axes
+    images, confidence, accuracy = reliability
+    axes.plot([0, 100], [0, 100], color="0.5", linestyle="--", linewidth=1)
+    axes.vlines(confidence, confidence, accuracy, color="C3", linewidth=1)
+    axes.scatter(confidence, accuracy, 8 + 250 * images / images.sum(), color="C0", zorder=3, clip_on=False)
+    axes.text(98, 3, f"Calibration error: {reliability.calibration_error:.1f} points", ha="right", fontsize=9)
+    axes.set(xlabel="Confidence %", ylabel="Accuracy %", xlim=(0, 102), ylim=(-2, 104))
     return figure
 
 

@@ -11,7 +11,7 @@ from cnnlab.analysis.mistakes import class_errors, commonest_confusions
 from cnnlab.report import classifier_figures as charts
 from cnnlab.report import pictures
 from cnnlab.report.canvas import evenly, png
-from cnnlab.report.figures import run_curves
+from cnnlab.report.figures import SPLITS, run_curves
 from cnnlab.report.grid import Grid
 from cnnlab.report.pages import render
 from cnnlab.report.tables import FEWEST_FOR_TOP5
@@ -25,9 +25,17 @@ CLOSE_UP = 12
 
 
 def explanation_page(
-    findings: Findings, history: Sequence[Record], name: str, dataset: str, image: str
+    findings: Findings,
+    history: Sequence[Record],
+    name: str,
+    dataset: str,
+    image: str,
+    result: Record | None = None,
 ) -> str:
-    """`name`, `dataset` and `image` are its words for the network, the test images and the one image."""
+    """`name`, `dataset` and `image` are its words for the network, the test images and the one image.
+
+    `result` is that of the run whose `history` this is.
+    """
     names, filters, templates = findings.class_names, findings.first_filters, findings.class_templates
     maps, profile = list(findings.feature_maps.items()), findings.depth_profile
     by_depth = [
@@ -41,7 +49,7 @@ def explanation_page(
         image=image,
         findings=findings,
         shows_top5=len(names) >= FEWEST_FOR_TOP5,
-        curves=_drawn(run_curves(history), run_curves(history, "loss")) if history else [],
+        curves=_curves(history, result or {}, findings.temperature) if history else [],
         errors=findings.errors and _errors(findings.errors, names),
         filters=[] if filters is None else [pictures.filter_tile(filters)],
         templates=[]
@@ -52,6 +60,18 @@ def explanation_page(
         depth=_drawn(charts.sparsity_figure(profile), charts.gradient_figure(profile)) if by_depth else [],
         depth_grid=Grid(("Layer", "Zero %", "Near zero %", "Gradient"), by_depth),
     )
+
+
+def _curves(history: Sequence[Record], result: Record, temperature: float) -> list[tuple[bytes, str]]:
+    """The two losses share a chart only if both are the cross-entropy at one temperature."""
+    settings = result.get("settings", {})
+    is_other_loss = settings.get("recipe", {}).get("loss", "cross_entropy") != "cross_entropy"
+    is_other_temperature = result.get("format_version") == 1 and temperature != 1  # It validated at 1.
+    if is_other_loss or "loss" in settings.get("code", {}) or is_other_temperature:
+        losses = [run_curves(history, "loss", [split]) for split in SPLITS]
+    else:
+        losses = [run_curves(history, "loss")]
+    return _drawn(run_curves(history), *(figure for figure in losses if figure.axes[0].has_data()))
 
 
 def _errors(errors: Errors, names: Sequence[str]) -> dict[str, Any]:
@@ -66,13 +86,17 @@ def _errors(errors: Errors, names: Sequence[str]) -> dict[str, Any]:
         for true, read in pairs[:MOST_CONFUSIONS]
     ]
     classes = [
-        [str(i), names[i], f"{total:,}", f"{by_class[i]:.1f}"] for i, total in enumerate(totals) if total
+        [str(i), names[i], f"{totals[i]:,}", f"{recall:.1f}", f"{100 - recall:.1f}"]
+        for i, recall in enumerate(errors.scores.class_recall)
+        if recall is not None
     ]
     return {
         "scores": errors.scores,
         "charts": _drawn(*figures),
         "commonest": Grid(("True class", "Read as", "Images"), commonest),
-        "classes": Grid(("Index", "Class", "Images", "Error %"), classes),
+        "classes": Grid(("Index", "Class", "Images", "Recall %", "Error %"), classes),
+        "has_few_classes": len(classes) <= charts.MOST_NAMED,
+        "reliability": _drawn(charts.reliability_figure(errors.reliability)),
         "mistakes": pictures.mistake_tiles(errors.mistakes, errors.images, names),
     }
 
@@ -87,7 +111,7 @@ def _focus(findings: Findings) -> list[list[pictures.Tile]]:
         )
         if grad_cam is not None:
             caption = "Grad-CAM" if grad_cam.any() else "Grad-CAM is zero throughout"
-            rows[-1].append(pictures.heat_tile(grad_cam, caption, findings.pixels))
+            rows[-1].append(pictures.heat_tile(grad_cam, caption, findings.pixels, findings.map_extent))
     return rows
 
 

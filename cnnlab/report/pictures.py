@@ -43,11 +43,21 @@ def weight_tile(weights: np.ndarray, caption: str) -> Tile:
     return Tile(_colors(shares[..., 0], "RdBu_r") if weights.shape[-1] == 1 else _bytes(shares), caption)
 
 
-def heat_tile(heat: np.ndarray, caption: str, under: np.ndarray | None = None) -> Tile:
-    """[height, width] from black for zero to yellow for the largest, stretched over the image `under` it."""
+def heat_tile(
+    heat: np.ndarray, caption: str, under: np.ndarray | None = None, extent: tuple[int, int] | None = None
+) -> Tile:
+    """[height, width] from black for zero to yellow for the largest, stretched over the image `under` it.
+
+    With an `extent`, as `explanations.map_extent` gives it, only over a box of that size in the middle.
+    """
     if under is None:
         return Tile(_colors(_relative(heat), "inferno"), caption)
-    stretched = Image.fromarray(_relative(heat)).resize(under.shape[1::-1], Image.Resampling.BILINEAR)
+    height, width = extent or under.shape[:2]
+    stretched = Image.new("F", under.shape[1::-1])
+    corner = (stretched.width - width) // 2, (stretched.height - height) // 2
+    stretched.paste(
+        Image.fromarray(_relative(heat)).resize((width, height), Image.Resampling.BILINEAR), corner
+    )
     return Tile((0.6 * _colors(np.asarray(stretched), "inferno") + 0.4 * under).astype(np.uint8), caption)
 
 
