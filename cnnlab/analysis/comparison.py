@@ -82,14 +82,14 @@ def rank(row: Row) -> tuple[bool, float]:
     return bool(row.having("diverged")), error.mean if error else float("inf")
 
 
-def differences(rows: Sequence[Row], baseline: Row, ranked: bool = False) -> dict[str, Difference]:
+def differences(rows: Sequence[Row], baseline: Row, is_winner: bool = False) -> dict[str, Difference]:
     """By label, for the rows that share a scored seed with the baseline. The intervals hold all together.
 
-    The ranking of a sweep invites taking its best row as the baseline, so there any pair counts as a choice.
+    A baseline that `is_winner` of a sweep may have been chosen for that, so any pair counts as a choice.
     """
     seeds = baseline.by_seed("top1_error").keys()
     others = [row for row in rows if row.label != baseline.label and seeds & row.by_seed("top1_error").keys()]
-    baselines = (len(others) + 1) / 2 if ranked else 1
+    baselines = (len(others) + 1) / 2 if is_winner else 1
     return {
         row.label: _difference(
             row, baseline, len(others), baselines * max(_candidates(row), _candidates(baseline))

@@ -85,7 +85,8 @@ def map_extent(classifier: Classifier, layer: str) -> tuple[int, int]:
         return bool(np.abs(unit - maps[row, column]).max() < SAME_UNIT * np.ptp(maps, axis=(0, 1)).max())
 
     without_rim = np.pad(noise[1:-1, 1:-1], ((1, 1), (1, 1), (0, 0)))
-    if min(rows, columns) > 1 and is_middle_unit(maps_of(without_rim)[row, column]):
+    has_distinct_units = min(rows, columns) > 1 and not is_middle_unit(maps[row + 1, column + 1])
+    if has_distinct_units and is_middle_unit(maps_of(without_rim)[row, column]):
         for step in range(1, min(height // rows, width // columns) + 1):
             if is_middle_unit(maps_of(np.roll(noise, step, axis=(0, 1)))[row + 1, column + 1]):
                 return rows * step, columns * step

@@ -25,6 +25,7 @@ ABOUT = (
     "Recipe",
     "Epochs",
     "Batch",
+    "Seeds",
     "Training s",
 )
 SWEEP = "error_against_sweep"
@@ -55,8 +56,9 @@ def write_comparison_report(table: Table, folder: Path) -> None:
         findings=_findings(table),
         verdicts=[format_verdict(table, row) for row in table.rows],
         intervals=[format_interval(found) if (found := table.difference(row)) else "" for row in table.rows],
-        scores=grid.without("Model", "Against baseline", "Notes", *ABOUT).columns(),
+        scores=grid.without("Model", "Against baseline", "Tuned", "Notes", *ABOUT).columns(),
         labels=[row.label for row in table.rows],
+        tuned=grid.columns().get("Tuned"),
         notes=grid.columns().get("Notes"),
         caption=grid.caption,
         about=dataclasses.replace(grid.only("Model", *ABOUT), caption=""),

@@ -56,7 +56,8 @@ class Table:
         """By label, for the rows that can be held against the baseline."""
         if self.baseline is None:
             return {}
-        return comparison.differences(self.rows, self[self.baseline], self.ranked)
+        is_winner = self.ranked and self.rows[0].label == self.baseline
+        return comparison.differences(self.rows, self[self.baseline], is_winner)
 
     def difference(self, row: Row) -> Difference | None:
         """The row's test error minus the baseline's, in points."""
