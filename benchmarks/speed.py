@@ -22,7 +22,7 @@ import cnnlab
 from cnnlab import cli
 from cnnlab.errors import check_choice
 from cnnlab.models import count
-from cnnlab.training.provenance import environment
+from cnnlab.records.provenance import environment
 
 SMALL = "mlp", "lenet5", "alexnet", "vgg11_bn", "googlenet", "resnet20", "resnet18"
 LARGE = "alexnet", "vgg16", "googlenet", "resnet50", "densenet121"

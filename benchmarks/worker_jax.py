@@ -14,9 +14,9 @@ import optax
 from serving import SEEDS, Case, Round, serve, timed
 
 import cnnlab
-from cnnlab.training.journal import Journal, Saving
-from cnnlab.workflows.job import Job
-from cnnlab.workflows.setup import set_up
+from cnnlab.plans.fitting import create_loop
+from cnnlab.plans.rows import plan_rows
+from cnnlab.records import RunInMemory
 
 MOST_DATA_BYTES = 150e6  # About the size of CIFAR.
 
@@ -30,21 +30,24 @@ def prepare(mode: str, case: Case) -> Round:
     # The first step of a run is not timed. The optimiser is the peers'; all else is the default recipe.
     recipe = {"steps": case.steps + 1, "batch_size": case.batch, "validation_size": 0, "optimizer": "sgd"}
     recipe |= {"learning_rate": 1e-4, "weight_decay": 0, "clip_norm": 0}
-    entry = cnnlab.Entry(case.name, options={"width": case.width}, recipe_options=recipe)
-    job, batch = Job(set_up(entry, data, case.dtype), Saving(), verbose=False), slice(case.batch)
+    entry = cnnlab.Entry(case.name, defaults={"width": case.width, "dtype": case.dtype, **recipe})
+    rows, label, _ = plan_rows([entry], cnnlab.Entry("all"), data)
+    [plan], batch = rows[label], slice(case.batch)
     if mode == "flax":
         # Every layer then takes its accelerator branch: `lax.conv` and `reduce_window` on NHWC, which is
         # what `nn.Conv` and `nn.max_pool` call.
         mock.patch("jax.lax.platform_dependent", lambda *arguments, cpu, default: default(*arguments)).start()
     if not case.trains:
-        classifier = job.classifier(random_variables(job.setup.model, images[:1]))
+        classifier = plan.classifier(random_variables(plan.model, images[:1]))
         return timed(lambda: classifier.logits(images[batch]), case.steps)
     if mode == "flax":
-        return plain_steps(job.setup.model, images[batch] / np.float32(255), labels[batch], case.steps)
+        return plain_steps(plan.model, images[batch] / np.float32(255), labels[batch], case.steps)
+
+    loop, _ = create_loop(plan, verbose=False)
 
     def run() -> float:
-        journals = {seed: Journal(None, Saving()) for seed in range(SEEDS if mode == "seeds" else 1)}
-        return job.loop.run(journals, case.name, verbose=False)[0][1].seconds_per_step
+        stores = {seed: RunInMemory() for seed in range(SEEDS if mode == "seeds" else 1)}
+        return loop.run(stores, case.name, verbose=False)[0].clock.seconds_per_step
 
     run()
     return run

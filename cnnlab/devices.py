@@ -1,11 +1,15 @@
 """Devices and hosts: the one module that calls `pmap` and `jax.distributed`."""
 
+import contextlib
+import functools
 import pickle
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+import psutil
 from flax import jax_utils
 from jax.experimental import multihost_utils
 
@@ -13,6 +17,8 @@ from cnnlab.errors import UsageError
 from cnnlab.ops import BATCH_AXIS
 
 HEARTBEAT_SECONDS = 30
+# For a program that runs once or twice, so that its time is all compilation.
+QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0}
 COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
     "cpu": {
         "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
@@ -30,14 +36,15 @@ class Devices:
         self.count = 1 if single else jax.device_count()
         self.shard = (0, 1) if single else (jax.process_index(), jax.process_count())
 
-    def map(self, function: Callable[..., Any], donate: int | tuple[int, ...] = ()) -> Callable[..., Any]:
+    def map(self, function: Callable[..., Any], donate: int | tuple[int, ...] = ()) -> Any:
         """Compiles a function to run on every device. Each argument has a leading axis of local devices."""
         mapped = jax.pmap(function, BATCH_AXIS, devices=self._chosen, donate_argnums=donate)
         options = COMPILER_OPTIONS.get(jax.default_backend())
         if not (options and jax.process_count() == 1):
             return mapped
         # `pmap` takes no options. Inside `jit` it cannot join the arrays of several hosts.
-        return jax.jit(mapped, donate_argnums=donate, compiler_options=options)
+        # The partial keeps `jit` from taking over the `lower` of `pmap`, which would ignore them.
+        return jax.jit(functools.partial(mapped), donate_argnums=donate, compiler_options=options)
 
     def replicate[T](self, tree: T) -> T:
         """A copy on every device, laid out as `map` returns it so that nothing compiles twice."""
@@ -69,8 +76,31 @@ def default_dtype() -> str:
 
 def describe_devices(dtype: str) -> str:
     hosts = f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""
-    plural = "s" * (jax.device_count() > 1)
-    return f"Backend {jax.default_backend()}, {jax.device_count()} device{plural}{hosts}, {dtype}"
+    devices = "1 device" if jax.device_count() == 1 else f"{jax.device_count()} devices"
+    return f"Backend {jax.default_backend()}, {devices}{hosts}, {dtype}"
+
+
+def check_memory(needed: int, what: str) -> None:
+    """Refuses work that needs more bytes on each device than a device has. XLA itself may hang on it."""
+    if jax.default_backend() == "cpu":
+        needed, limit = needed * jax.local_device_count(), host_memory()
+    else:
+        limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", needed)
+    if needed > limit:
+        raise UsageError(
+            f"{what} needs at least {needed / 2**30:,.1f} GiB of memory, and there are {limit / 2**30:,.1f}. "
+            "Use a smaller network, image_size or batch_size, or the recipe option accumulate."
+        )
+
+
+def host_memory() -> int:
+    """The bytes that this process may use: the machine's, or the limit of its container or of `ulimit -v`."""
+    limits = [psutil.virtual_memory().total]
+    if psutil.LINUX:
+        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(limit for limit in limits if limit > 0)
 
 
 def join_hosts(coordinator: str | None = None, count: int | None = None, index: int | None = None) -> None:

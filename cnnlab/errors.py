@@ -1,9 +1,10 @@
 """The errors that a user can mend. Commands print their message and no traceback."""
 
+import contextlib
 import difflib
 import sysconfig
 import traceback
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Self
 
@@ -51,3 +52,16 @@ class ModelError(UsageError):
         place = f" at {Path(own[-1].filename).name}, line {own[-1].lineno}" if own else ""
         first_line = str(error).strip().partition("\n")[0]
         return cls(f"{label} failed{place}: {type(error).__name__}: {first_line}")
+
+
+@contextlib.contextmanager
+def blaming(label: str) -> Iterator[None]:
+    """Puts a model's label before a message, and turns any other exception into a `ModelError`."""
+    try:
+        yield
+    except ModelError:
+        raise
+    except UsageError as error:
+        raise UsageError(f"{label}: {error}") from error
+    except Exception as error:
+        raise ModelError.of(label, error) from error

@@ -1,17 +1,25 @@
-"""Writing files so that an interruption or a full disk never leaves half of one."""
+"""Naming and writing files, so that an interruption or a full disk never leaves half of one."""
 
 import contextlib
 import json
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 import filelock
+import numpy as np
 
 from cnnlab.errors import UsageError
 
 Location = str | os.PathLike[str]
+
+# What a run or a comparison would overwrite.
+RESERVED_NAMES = (
+    *("config.json", "metrics.jsonl", "result.json", "checkpoints", "predictions.npz", "seen.npz"),
+    *("comparison.json", "table.csv", "table.md", "table.tex", "report.html"),
+)
 
 
 @contextlib.contextmanager
@@ -62,6 +70,42 @@ def make_subfolder(path: Path) -> Path:
             path.unlink()
         path.mkdir(parents=True, exist_ok=True)
     return path
+
+
+def refuse_links(folder: Path, *names: str) -> None:
+    """Refuses to work in a folder where a link would lead cnnlab's writing elsewhere."""
+    for name in names:
+        if (folder / name).is_symlink():
+            raise UsageError(f"{folder / name} is a link. Put what it leads to in its place, or remove it.")
+
+
+def refuse_others(folder: Path, kind: str, own: Collection[str] = ()) -> None:
+    """Refuses a folder that does not hold the `kind` of thing wanted, but has files of cnnlab's names."""
+    for name in RESERVED_NAMES:
+        if name not in own and (folder / name).exists():
+            raise UsageError(f"{folder} holds {name} but no {kind}. Use another --workdir.")
+
+
+def safe_name(*parts: str) -> str:
+    """A name that every file system takes."""
+    return "-".join(re.sub(r"[^\w.=]+", "_", part).strip("_.")[:60] for part in parts)
+
+
+def as_stored(value: Any) -> Any:
+    """A setting as JSON holds it. Of a function or another object only a name is left.
+
+    >>> as_stored({"sizes": (1, 2), "activation": abs, "limit": float("inf")})
+    {'sizes': [1, 2], 'activation': 'abs', 'limit': 'Infinity'}
+    """
+
+    def name(other: Any) -> Any:
+        if isinstance(other, np.generic):
+            return other.item()
+        if isinstance(other, os.PathLike):
+            return os.fspath(other)
+        return getattr(other, "__name__", type(other).__name__)
+
+    return json.loads(json.dumps(value, default=name, skipkeys=True), parse_constant=str)
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -11,7 +11,7 @@ from cnnlab import Entry, cli
 from cnnlab.errors import check_choice
 
 MODERN = Entry("lenet5_modern", "LeNet")
-ALEXNET = Entry("alexnet", options={"width": 0.25}, recipe_options={"batch_size": 32})
+ALEXNET = Entry("alexnet", defaults={"width": 0.25, "batch_size": 32})
 
 # The first row of each study is its baseline.
 STUDIES = {

@@ -119,7 +119,7 @@ def shifts(classifiers: dict[str, cnnlab.Classifier], test: cnnlab.data.Split, f
 
 def main() -> None:
     print(describe_devices(default_dtype()))
-    data = cnnlab.load_dataset(flags.FLAGS.dataset, flags.FLAGS.data_dir)
+    data = cnnlab.load_dataset(flags.FLAGS.dataset, flags.FLAGS.data_dir, **cli.data_options(flags.FLAGS))
     folder = Path(WORKDIR.value or f"runs/anatomy-{data.name.replace(':', '_')}").expanduser()
     with files.writing(folder):
         folder.mkdir(parents=True, exist_ok=True)

@@ -16,7 +16,7 @@ WIDTH = flags.DEFINE_float("width", 0.25, "The width of AlexNet and the networks
 def main() -> None:
     early = ["softmax", "mlp", "lenet5"]
     late = ["alexnet", "vgg11_bn", "googlenet", "resnet20", "densenet40"]
-    entries = [*early, *(cnnlab.Entry(name, options={"width": WIDTH.value}) for name in late)]
+    entries = [*early, *(cnnlab.Entry(name, defaults={"width": WIDTH.value}) for name in late)]
     table = cnnlab.compare(entries, baseline="lenet5", **cli.comparison_arguments(flags.FLAGS, epochs=2))
     print(f"\n{table}\nSaved in {table.workdir}")
 

@@ -24,7 +24,7 @@ TEST_CURVES = flags.DEFINE_bool(
 def main() -> None:
     budget = {"recipe": "paper", "epochs": 3, "batch_size": 32, "validation_size": 0.1}
     arguments = cli.comparison_arguments(flags.FLAGS, model_options={"width": WIDTH.value}, **budget)
-    data = cnnlab.load_dataset(arguments.pop("data"), flags.FLAGS.data_dir)
+    data = cli.load_data(arguments)
     if TEST_CURVES.value:  # Nothing is chosen by these curves: every run goes to its last step.
         data = dataclasses.replace(data, validation=data.test)
     table = cnnlab.compare(["plain20", "plain56", "resnet20", "resnet56"], data, **arguments)

@@ -13,8 +13,8 @@ from absl import flags
 
 import cnnlab
 from cnnlab import cli, files, models
+from cnnlab.records.provenance import command, environment
 from cnnlab.report.tables import abbreviate
-from cnnlab.training.provenance import command, environment
 
 cli.define_data_flags(flags.FLAGS, dataset=None)
 PRETRAINED = flags.DEFINE_list(
@@ -60,7 +60,12 @@ def published() -> cnnlab.Grid:
 def measure(dataset: str) -> dict[str, Any]:
     scores = {}
     for weights in PRETRAINED.value:
-        measured = cnnlab.evaluate(cnnlab.load_pretrained(weights), dataset, flags.FLAGS.data_dir)
+        measured = cnnlab.evaluate(
+            cnnlab.load_pretrained(weights),
+            dataset,
+            flags.FLAGS.data_dir,
+            data_options=cli.data_options(flags.FLAGS),
+        )
         scores[weights] = dataclasses.asdict(measured)
     return {"measured": scores, "command": command(), **environment()}
 

@@ -14,20 +14,23 @@ import cnnlab
 from cnnlab import cli
 from cnnlab.analysis.comparison import Row
 from cnnlab.errors import check_choice
+from cnnlab.plans.settings import merged
 
 cli.define_comparison_flags(flags.FLAGS, seeds=1)
-PASSES = flags.DEFINE_float("passes", 3, "Passes over the data by the paper's recipe. The paper made 20.")
+PASSES = flags.DEFINE_float(
+    "passes", 3, "Passes by the paper's recipe, whatever --epochs says. The paper made 20."
+)
 RECIPES = flags.DEFINE_list("recipes", ["paper", "today"], "Which of the two columns to measure.")
 PAPER_SEEDS = flags.DEFINE_integer("paper_seeds", 1, "Runs by the paper's recipe. --seeds is for today's.")
 
 
 def measure(arguments: dict[str, Any]) -> list[Row]:
     """Every row under one recipe."""
-    data = cnnlab.load_dataset(arguments.pop("data"), arguments.get("data_dir"))
+    data = cli.load_data(arguments)
     distortions = {"distortion": 1, "shift": 0}
     squashing = {"activation": "scaled_tanh"}  # The paper's, where `mlp` by itself has the logistic sigmoid.
     entries = [
-        cnnlab.Entry(name, label, squashing if "mlp" in name else {})
+        cnnlab.Entry(name, label, defaults=squashing if "mlp" in name else {})
         for label, name in tables.MODELS_1998.items()
     ]
     entries.append(cnnlab.Entry("lenet5", tables.DISTORTED, recipe_options=distortions))
@@ -44,6 +47,8 @@ def measure(arguments: dict[str, Any]) -> list[Row]:
 
 def main() -> None:
     paper = cli.comparison_arguments(flags.FLAGS, "paper", recipe="paper", epochs=PASSES.value)
+    if PASSES.present:
+        paper = merged(paper, {"epochs": PASSES.value})
     recipes = {
         "paper": paper | {"seeds": PAPER_SEEDS.value},
         "today": cli.comparison_arguments(flags.FLAGS, "today", validation_size=0),

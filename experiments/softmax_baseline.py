@@ -16,8 +16,8 @@ from cnnlab import cli, files
 from cnnlab.analysis import backprop, explanations
 from cnnlab.devices import describe_devices
 from cnnlab.errors import check_choice
+from cnnlab.records.provenance import command, environment
 from cnnlab.report import figures, pictures
-from cnnlab.training.provenance import command, environment
 from cnnlab.workflows.solve import Solution
 
 ALL_LESSONS = ["losses", "steps", "pictures"]
@@ -142,7 +142,7 @@ def main() -> None:
     for lesson in LESSONS.value:
         check_choice("lesson", lesson, ALL_LESSONS)
     print(describe_devices("float32"))
-    data = cnnlab.load_dataset(flags.FLAGS.dataset, flags.FLAGS.data_dir)
+    data = cnnlab.load_dataset(flags.FLAGS.dataset, flags.FLAGS.data_dir, **cli.data_options(flags.FLAGS))
     rate, tolerance = (0.5, 1e-3) if data.name in ("mnist", "mnist_5k") else (0.01, 1e-4)
     rate = rate if RATE.value is None else RATE.value
     tolerance = tolerance if TOLERANCE.value is None else TOLERANCE.value

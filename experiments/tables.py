@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import cnnlab
-from cnnlab.analysis.comparison import Comparison, Row
+from cnnlab.analysis.comparison import Row
 from cnnlab.models import describe
 from cnnlab.report.tables import format_estimate
 
@@ -37,7 +37,7 @@ def mnist_1998(columns: Mapping[str, Sequence[Row]]) -> cnnlab.Grid:
     return cnnlab.Grid(["Network", "Published", *map(titles.get, columns)], rows, caption)
 
 
-def degradation(comparison: Comparison) -> cnnlab.Grid:
+def degradation(comparison: cnnlab.Table) -> cnnlab.Grid:
     rows = [
         [
             row.label,

@@ -16,9 +16,11 @@ LEVELS = [
     "errors",
     "files ops",
     "devices layers",
+    "console",
     "models data",
-    "inference",
+    "inference records",
     "training",
+    "plans",
     "analysis",
     "report",
     "workflows",
@@ -73,3 +75,18 @@ def test_the_examples_in_docstrings():
     results = [doctest.testmod(module) for module in modules]
     assert sum(result.attempted for result in results) > 10
     assert not sum(result.failed for result in results)
+
+
+def test_mypy_sees_the_public_calls_in_a_users_file(tmp_path):
+    assert (ROOT / "py.typed").exists()
+    (tmp_path / "mine.py").write_text(
+        'import cnnlab\n\ncnnlab.trian("mlp")\ncnnlab.train("mlp", seed="one")\n'
+    )
+    (tmp_path / "mypy.ini").write_text(  # The other libraries take long to read, and have no part in this.
+        f"[mypy]\nmypy_path = {ROOT.parent}\nno_site_packages = True\nfollow_imports = silent\n"
+    )
+    done = subprocess.run(
+        [sys.executable, "-m", "mypy", "mine.py"], cwd=tmp_path, capture_output=True, text=True, check=False
+    )
+    assert 'mine.py:3: error: Module has no attribute "trian"' in done.stdout
+    assert 'mine.py:4: error: Argument "seed"' in done.stdout

@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 import cnnlab
+from cnnlab.plans.rows import plan_rows
 
 
 def pictures(count, size=8, seed=0):
@@ -23,6 +24,21 @@ NAMES = "red", "green", "blue"
 
 def dataset(train=60, test=21):
     return cnnlab.Dataset.from_arrays(*pictures(train), *pictures(test, seed=1), NAMES)
+
+
+def plans(models, data=None, sweep=None, baseline=None, **asked):
+    """The plan of each row, by its label. `asked` holds the fields of an `Entry`, for all rows."""
+    entries = [model if isinstance(model, cnnlab.Entry) else cnnlab.Entry(model) for model in models]
+    rows, _, _ = plan_rows(entries, cnnlab.Entry("all", **asked), data or dataset(), sweep, None, baseline)
+    for row in rows.values():
+        if isinstance(row, Exception):
+            raise row
+    return {label: plan for label, [plan] in rows.items()}
+
+
+def plan(model, data=None, **asked):
+    [only] = plans([model], data, **asked).values()
+    return only
 
 
 def write_folder(root, count=30, size=8, names=NAMES):

@@ -8,7 +8,20 @@ def main() -> None:
 cli.run(main)
 """
 
-from cnnlab.cli.flags import comparison_arguments, define_comparison_flags, define_data_flags
+from cnnlab.cli.flags import (
+    comparison_arguments,
+    data_options,
+    define_comparison_flags,
+    define_data_flags,
+    load_data,
+)
 from cnnlab.cli.process import run
 
-__all__ = ["comparison_arguments", "define_comparison_flags", "define_data_flags", "run"]
+__all__ = [
+    "comparison_arguments",
+    "data_options",
+    "define_comparison_flags",
+    "define_data_flags",
+    "load_data",
+    "run",
+]

@@ -51,13 +51,16 @@ def recipe_flags(values: FlagValues) -> None:
 def recipe(values: FlagValues) -> None:
     """Print a model's recipe, in the form that --recipe_option takes.
 
-    With --dataset, the augmentation is fitted to those images, as it is in training.
+    With --dataset, the augmentation is fitted to those images, as it is in training. Fields that
+    would have no effect are left out.
     """
-    from cnnlab.workflows.setup import resolve_recipe
+    from cnnlab.plans.idle import idle_fields
+    from cnnlab.workflows.overview import recipe_of
 
-    entry = cnnlab.Entry(values.model, recipe=values.recipe, recipe_options=groups.recipe_options(values))
-    dataset = values.dataset and cnnlab.load_dataset(values.dataset, values.data_dir)
-    resolved = resolve_recipe(entry, dataset)
+    dataset = values.dataset and cnnlab.load_dataset(
+        values.dataset, values.data_dir, **groups.data_options(values)
+    )
+    resolved = recipe_of(values.model, values.recipe, dataset).override(**groups.recipe_options(values))
     for name, value in dataclasses.asdict(resolved).items():
-        if name not in ("name", "epochs" if resolved.steps else "steps"):
+        if name not in ("name", *idle_fields(resolved)):
             print(f"{name}={value}".replace(" ", ""))

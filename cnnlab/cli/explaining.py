@@ -6,8 +6,9 @@ from absl import flags
 from absl.flags import FlagValues
 
 import cnnlab
+from cnnlab import files
 from cnnlab.cli import flags as groups
-from cnnlab.cli.using import open_classifiers, source_flags
+from cnnlab.cli.using import open_sources, source_flags
 
 
 def explain_flags(values: FlagValues) -> None:
@@ -24,21 +25,23 @@ def explain_flags(values: FlagValues) -> None:
 def explain(values: FlagValues) -> None:
     """Write one HTML page on what a network has learned.
 
-    Without --dataset, a run's mistakes are those on its own data, if that has a name or lies in the
-    current folder.
+    Without --dataset, a run's mistakes are those on its own data.
     """
-    from cnnlab.workflows.explain import recorded_run
-    from cnnlab.workflows.train import folder_name
-
-    [source] = open_classifiers(values, most=1)
+    [source] = open_sources(values, most=1)
     if values.run:
-        source, name = recorded_run(values.run[0], source), None
+        name = None
         default = Path(values.run[0], "explain.html")
     else:
         name = cnnlab.Entry(values.pretrained[0]).name
-        default = Path(groups.RUNS_DIR, f"{folder_name('explain', name)}.html")
+        default = Path(groups.RUNS_DIR, f"{files.safe_name('explain', name)}.html")
     output = values.output or default
     cnnlab.explain(
-        source, values.dataset, image=values.image, output=output, data_dir=values.data_dir, name=name
+        source,
+        values.dataset,
+        image=values.image,
+        output=output,
+        data_dir=values.data_dir,
+        data_options=groups.data_options(values),
+        name=name,
     )
     print(f"Saved {output}")

@@ -1,6 +1,7 @@
 """Groups of absl flags, each beside the function that turns it into arguments of a library call."""
 
 import ast
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from absl import flags
 from absl.flags import FlagValues
 
+import cnnlab
 from cnnlab.errors import UsageError, check_choice
 
 flags.disclaim_key_flags()  # So that a script's --help lists these flags as its own.
@@ -19,10 +21,13 @@ _RECIPE_FLAGS = ("epochs", "steps", "batch_size", "learning_rate", "validation_s
 def define_data_flags(values: FlagValues, dataset: str | None = "mnist_5k") -> None:
     names = "mnist_5k, mnist, fashion_mnist, cifar10, cifar100, cifar100_coarse"
     flags.DEFINE_string(
-        "dataset", dataset, f"{names}, tfds:NAME, a folder of images or an .npz file.", values
+        "dataset", dataset, f"{names}, tfds:NAME, or a folder, archive, table or file of arrays.", values
     )
     where = "Holds <name>/<official files>. By default $CNNLAB_DATA_DIR, else the user's cache folder."
     flags.DEFINE_string("data_dir", None, where, values)
+    flags.DEFINE_multi_string(
+        "data_option", None, "key=value, where the data can be read in two ways", values
+    )
 
 
 def define_model_flags(values: FlagValues, model: str | None = None) -> None:
@@ -32,7 +37,8 @@ def define_model_flags(values: FlagValues, model: str | None = None) -> None:
 
 
 def define_model_option_flags(values: FlagValues) -> None:
-    flags.DEFINE_multi_string("model_option", None, "key=value, such as width=0.5 or activation=tanh", values)
+    option = "key=value, such as width=0.5 or activation=tanh; LABEL.key=value for one row"
+    flags.DEFINE_multi_string("model_option", None, option, values)
     size = "The side in pixels. By default that of the data set, the paper or the pretrained weights."
     flags.DEFINE_integer("image_size", None, size, lower_bound=1, upper_bound=4096, flag_values=values)
 
@@ -40,7 +46,8 @@ def define_model_option_flags(values: FlagValues) -> None:
 def define_recipe_flags(values: FlagValues) -> None:
     names = "default or paper. For pretrained weights: head (the default) or finetune."
     flags.DEFINE_string("recipe", None, names, values)
-    flags.DEFINE_multi_string("recipe_option", None, "key=value, for any line of `cnnlab recipe`", values)
+    option = "key=value, for any line of `cnnlab recipe`; LABEL.key=value for one row"
+    flags.DEFINE_multi_string("recipe_option", None, option, values)
     flags.DEFINE_float(
         "epochs", None, "The length of the run. The schedule scales with it.", flag_values=values
     )
@@ -65,7 +72,7 @@ def define_host_flags(values: FlagValues) -> None:
     flags.DEFINE_bool("detect_cluster", False, "Asks Slurm or the TPU pod for those three flags.", values)
 
 
-def define_training_flags(values: FlagValues, dataset: str = "mnist_5k") -> None:
+def define_training_flags(values: FlagValues, dataset: str | None = "mnist_5k") -> None:
     define_data_flags(values, dataset)
     define_model_option_flags(values)
     define_recipe_flags(values)
@@ -77,18 +84,20 @@ def define_training_flags(values: FlagValues, dataset: str = "mnist_5k") -> None
     define_host_flags(values)
 
 
-def define_comparison_flags(values: FlagValues, dataset: str = "mnist_5k", seeds: int = 2) -> None:
+def define_comparison_flags(values: FlagValues, dataset: str = "mnist_5k", seeds: int = 3) -> None:
     flags.DEFINE_integer("seeds", seeds, "How many runs of each model.", flag_values=values)
     define_training_flags(values, dataset)
 
 
 def recipe_options(values: FlagValues) -> dict[str, Any]:
-    given = {
-        name: values[name].value
-        for name in _RECIPE_FLAGS
-        if name in values and values[name].value is not None
-    }
-    return parse_options(values.recipe_option, "recipe_option") | given
+    """Those of --recipe_option, and those that have a flag of their own."""
+    given = [name for name in _RECIPE_FLAGS if name in values and values[name].value is not None]
+    pairs = [*(values.recipe_option or ()), *(f"{name}={values[name].value}" for name in given)]
+    return parse_options(pairs, "recipe_option")
+
+
+def data_options(values: FlagValues) -> dict[str, Any]:
+    return parse_options(values.data_option, "data_option")
 
 
 def training_arguments(values: FlagValues) -> dict[str, Any]:
@@ -97,11 +106,15 @@ def training_arguments(values: FlagValues) -> dict[str, Any]:
 
     options = recipe_options(values)
     for name in options:
-        check_choice("recipe option", name, RECIPE_OPTIONS)
+        if "." in name:  # A single row may have a recipe and a precision of its own.
+            check_choice("recipe option", name.rpartition(".")[2], ("recipe", "dtype", *RECIPE_OPTIONS))
+        else:
+            check_choice("recipe option", name, RECIPE_OPTIONS)
     plain = ("data_dir", "recipe", "dtype", "workdir", "checkpoint_every", "tensorboard")
     return {
         "data": values.dataset,
         "model_options": parse_options(values.model_option, "model_option"),
+        "data_options": data_options(values),
         "runs_dir": RUNS_DIR,
         **{name: values[name].value for name in plain},
         **options,
@@ -113,12 +126,18 @@ def comparison_arguments(values: FlagValues, part: str = "", **defaults: Any) ->
 
     A script that makes several comparisons names each `part`, which then has a folder of its own.
     """
-    from cnnlab.workflows.entries import merge_recipe_options
+    from cnnlab.plans.settings import merged
 
     given = {key: value for key, value in training_arguments(values).items() if value is not None}
     given["model_options"] = defaults.get("model_options", {}) | given["model_options"]
     folders = {key: Path(given[key], part) for key in ("workdir", "runs_dir") if key in given}
-    return merge_recipe_options(defaults, given) | folders | {"seeds": values.seeds}
+    return merged(defaults, given) | folders | {"seeds": values.seeds}
+
+
+def load_data(arguments: dict[str, Any]) -> cnnlab.Dataset:
+    """Loads the data that `comparison_arguments` name, and takes those keywords out of them."""
+    source, data_dir = arguments.pop("data"), arguments.pop("data_dir", None)
+    return cnnlab.load_dataset(source, data_dir, **arguments.pop("data_options"))
 
 
 def parse_options(pairs: Sequence[str] | None, flag: str) -> dict[str, Any]:
@@ -126,7 +145,28 @@ def parse_options(pairs: Sequence[str] | None, flag: str) -> dict[str, Any]:
     >>> parse_options(["width=0.5", "hidden=300,100", "bias=false", "pooling=max"], "model_option")
     {'width': 0.5, 'hidden': (300, 100), 'bias': False, 'pooling': 'max'}
     """
-    return {key: parse_value(text) for key, text in split_pairs(pairs, flag)}
+    options: dict[str, Any] = {}
+    for key, text in split_pairs(pairs, flag):
+        value = parse_value(text)
+        if key in options and options[key] != value:
+            raise UsageError(
+                f"{key} is given twice, as {options[key]} and {value}. For a row of each, use --sweep."
+            )
+        options[key] = value
+    return options
+
+
+def parse_lists(pairs: Sequence[str] | None, flag: str) -> dict[str, list[Any]]:
+    """The values of a key that comes twice are joined. A value in brackets may hold commas.
+
+    >>> parse_lists(["width=0.5,1", "hidden=(30,10),20", "width=2"], "sweep")
+    {'width': [0.5, 1, 2], 'hidden': [(30, 10), 20]}
+    """
+    lists: dict[str, list[Any]] = {}
+    for key, text in split_pairs(pairs, flag):
+        items = re.findall(r"\s*[(\[].*?[)\]]|[^,]+", text)
+        lists.setdefault(key, []).extend(parse_value(item.strip()) for item in items)
+    return lists
 
 
 def split_pairs(pairs: Sequence[str] | None, flag: str) -> list[tuple[str, str]]:
@@ -139,5 +179,5 @@ def split_pairs(pairs: Sequence[str] | None, flag: str) -> list[tuple[str, str]]
 def parse_value(text: str) -> Any:
     try:
         return ast.literal_eval({"true": "True", "false": "False"}.get(text.lower(), text))
-    except ValueError, SyntaxError:
+    except ValueError, SyntaxError, TypeError:
         return text

@@ -11,7 +11,7 @@ from typing import NoReturn
 import platformdirs
 from absl import app, flags, logging
 
-from cnnlab.errors import UsageError
+from cnnlab.errors import ModelError, UsageError
 
 CACHE_BYTES = 2**30
 HOST_FLAGS = ("coordinator", "num_processes", "process_id", "detect_cluster")
@@ -49,15 +49,23 @@ def execute(command: Callable[[], object], values: flags.FlagValues, computes: b
     except KeyboardInterrupt:
         _fail("Interrupted.", 130, has_peers)
     except BrokenPipeError:  # As in `cnnlab models | head`.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        pass
     except Exception as error:
-        if not (has_peers and re.search("gloo|nccl|coordination|connection", str(error), re.IGNORECASE)):
+        if not has_peers:
             raise
-        _fail(
-            "Error: another process has gone. Start all of them again to continue from the last checkpoint.",
-            1,
-            True,
-        )
+        cause = ModelError.of("The job", error)
+        _fail(f"Error: {cause}\nIf another process has gone, start all of them again to continue.", 1, True)
+    finally:
+        _drop_unread_output()
+
+
+def _drop_unread_output() -> None:
+    """Otherwise Python would complain of a closed pipe as it exits."""
+    for stream in sys.stdout, sys.stderr:
+        try:
+            stream.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def keep_freed_memory() -> None:
@@ -70,7 +78,7 @@ def keep_freed_memory() -> None:
 def _cache_compilations() -> None:
     import jax
 
-    from cnnlab.training.provenance import processor
+    from cnnlab.records.provenance import processor
 
     if jax.config.values["jax_compilation_cache_dir"] is None:
         # Code for one processor may not run on another that shares the home folder.

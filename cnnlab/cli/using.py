@@ -24,16 +24,29 @@ def source_flags(values: FlagValues, run_help: str = "A run folder") -> None:
     groups.define_dtype_flag(values)
 
 
-def open_classifiers(values: FlagValues, most: int | None = None) -> list[Any]:
-    from cnnlab.devices import default_dtype, describe_devices
-    from cnnlab.training.progress import note
+def open_sources(values: FlagValues, most: int | None = None) -> list[Any]:
+    """The runs and then the pretrained classifiers, each in the precision that it was trained in."""
+    from cnnlab.console import note
+    from cnnlab.devices import describe_devices
+    from cnnlab.records import RunFolder
+    from cnnlab.workflows.runs import recorded_run
 
-    runs, weights, dtype = values.run or [], values.pretrained or [], values.dtype or default_dtype()
-    if not runs + weights or (most and len(runs + weights) > most):
+    folders, weights = values.run or [], values.pretrained or []
+    if not folders + weights or (most and len(folders + weights) > most):
         raise UsageError("Give one --run=FOLDER or one --pretrained=ID.")
-    note(describe_devices(dtype))
-    trained = [cnnlab.load_run(run, values.model, dtype) for run in runs]
-    return trained + [cnnlab.load_pretrained(source, model=values.model, dtype=dtype) for source in weights]
+    configs = {folder: RunFolder(folder).config() for folder in folders}
+    dtypes = [config["settings"]["dtype"] for config in configs.values()] + ["float32" for _ in weights]
+    note(describe_devices(values.dtype or " and ".join(dict.fromkeys(dtypes))))
+    # In an ensemble, --model is for the members that hold the user's code, or else for the weights.
+    own = [folder for folder, config in configs.items() if config["architecture"] is None]
+    takers = own or weights or folders
+
+    def model(source: str) -> str | None:
+        return values.model if source in takers else None
+
+    runs = [recorded_run(folder, model(folder), values.dtype) for folder in folders]
+    dtype = values.dtype or "float32"
+    return runs + [cnnlab.load_pretrained(source, model=model(source), dtype=dtype) for source in weights]
 
 
 def evaluate_flags(values: FlagValues) -> None:
@@ -48,22 +61,21 @@ def evaluate_flags(values: FlagValues) -> None:
 def evaluate(values: FlagValues) -> None:
     """Score a run, pretrained weights or an ensemble on a test split.
 
-    Without --dataset, a run is scored on its own data, if that has a name or lies in the current folder.
+    Without --dataset, a run is scored on its own data. Images that it was trained on are left out.
     """
+    from cnnlab.console import say
     from cnnlab.devices import is_writer
-    from cnnlab.workflows.runs import own_dataset
 
-    classifiers = open_classifiers(values)
-    dataset = values.dataset or (values.run and own_dataset(values.run[0]))
-    if not dataset:
-        raise UsageError("Name the images to score on with --dataset.")
-    scores = cnnlab.evaluate(
-        classifiers, dataset, values.data_dir, crops=values.crops, batch_size=values.batch_size
-    )
-    if is_writer():
-        print(json.dumps(dataclasses.asdict(scores), indent=2))
-        if values.output:
-            files.write_output(values.output, json.dumps(dataclasses.asdict(scores), indent=2) + "\n")
+    options = {
+        "crops": values.crops,
+        "batch_size": values.batch_size,
+        "data_options": groups.data_options(values),
+    }
+    scores = cnnlab.evaluate(open_sources(values), values.dataset, values.data_dir, **options)
+    text = json.dumps(dataclasses.asdict(scores), indent=2)
+    if values.output and is_writer():
+        files.write_output(values.output, text + "\n")
+    say(text)
 
 
 def predict_flags(values: FlagValues) -> None:
@@ -77,7 +89,8 @@ def predict(values: FlagValues, *paths: str) -> None:
     from cnnlab.report.grid import to_csv
 
     images = cnnlab.data.find_images(paths)
-    [classifier] = open_classifiers(values, most=1)
+    [source] = open_sources(values, most=1)
+    classifier = source.classifier if values.run else source
     rows = [
         (str(image), rank, index, name, round(probability, 6))
         for image, predictions in zip(images, classifier.predict(images, values.top_k), strict=True)

@@ -27,7 +27,7 @@ def shift(key: jax.Array, images: jax.Array, pixels: int) -> jax.Array:
     origins = (jax.random.uniform(key, (len(images), 2)) * (2 * pixels + 1)).astype(jnp.int32)
 
     def window(image: jax.Array, origin: jax.Array) -> jax.Array:
-        return lax.dynamic_slice(image, (origin[0], origin[1], 0), images.shape[1:])
+        return lax.dynamic_slice(image, (origin[0], origin[1], jnp.int32(0)), images.shape[1:])
 
     # Fused with a later flip, the block copies would turn into a gather of single pixels.
     return lax.optimization_barrier(jax.vmap(window)(padded, origins))

@@ -19,7 +19,7 @@ from cnnlab.data import Preprocessing
 from cnnlab.errors import UsageError
 from cnnlab.inference.packing import with_packed_kernels
 from cnnlab.layers.stock import adapt_stock_layers
-from cnnlab.models import call_options
+from cnnlab.models.calling import in_mode, with_batch_axis
 
 Picture = str | Path | Image.Image | np.ndarray
 PREDICTION_BATCH = 32
@@ -28,8 +28,9 @@ MOST_PIXELS_ON_CPU = 8 * 224 * 224  # In one call. More would only take more mem
 
 def predict_logits(model: nn.Module, variables: Mapping[str, Any], inputs: jax.Array) -> jax.Array:
     """Any linen module in evaluation mode."""
+    model, mode = in_mode(model, train=False)
     with adapt_stock_layers():
-        return jnp.asarray(model.apply(variables, inputs, **call_options(model, train=False)), jnp.float32)
+        return with_batch_axis(jnp.asarray(model.apply(variables, inputs, **mode), jnp.float32))
 
 
 def _in_parts(function: Callable[[np.ndarray], jax.Array], pixels: np.ndarray) -> np.ndarray:

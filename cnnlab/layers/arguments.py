@@ -13,6 +13,7 @@ import flax.linen as nn
 MODES = {
     "train": True,
     "training": True,
+    "is_train": True,
     "is_training": True,
     "deterministic": False,
     "use_running_average": False,

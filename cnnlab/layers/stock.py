@@ -20,7 +20,7 @@ def adapt_stock_layers(step: jax.Array | None = None) -> contextlib.AbstractCont
     """A context in which `nn.Conv` and `nn.BatchNorm` change as follows. Their variables stay the same.
 
     - `nn.Conv` computes with `ops.conv` where that is faster on a CPU: on wide layers and tiny maps.
-    - `nn.BatchNorm` takes its statistics over all devices, unless it names an axis itself.
+    - `nn.BatchNorm` takes its statistics over all devices, whatever its author called their axis.
     - Given the training `step`, Flax's default momentum of 0.99 is reached gradually, as
       (1 + step) / (10 + step). Otherwise 37% of the initial statistics would be left after 100 steps.
     """
@@ -31,8 +31,8 @@ def adapt_stock_layers(step: jax.Array | None = None) -> contextlib.AbstractCont
         if type(layer) is nn.Conv and layer.conv_general_dilated is None:
             changes["conv_general_dilated"] = _conv_general_dilated
         elif isinstance(layer, nn.BatchNorm):
-            if layer.axis_name is None and ops.batch_is_split():
-                changes["axis_name"] = ops.BATCH_AXIS
+            if layer.axis_name is None or not ops.is_bound(layer.axis_name):
+                changes["axis_name"] = ops.BATCH_AXIS if ops.batch_is_split() else None
             if step is not None and layer.momentum is nn.BatchNorm.momentum:
                 changes["momentum"] = jnp.minimum(layer.momentum, (1 + step) / (10 + step))
         for name, value in changes.items():

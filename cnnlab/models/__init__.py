@@ -1,7 +1,7 @@
 """The networks, one family per file, with a catalog of their names and tools that work on any module."""
 
 from cnnlab.models.alexnet import AlexNet, TorchvisionAlexNet
-from cnnlab.models.calling import activations, call_options
+from cnnlab.models.calling import activations
 from cnnlab.models.catalog import (
     HUMAN_TOP5,
     IMAGENET_WINNERS,
@@ -53,7 +53,6 @@ __all__ = [
     "TorchvisionAlexNet",
     "Transition",
     "activations",
-    "call_options",
     "changed_options",
     "count",
     "create_model",

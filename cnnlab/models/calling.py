@@ -8,12 +8,47 @@ from typing import Any
 import flax.linen as nn
 import jax
 
+from cnnlab.layers.arguments import MODES, parameters
 
-def call_options(model: nn.Module, train: bool) -> dict[str, Any]:
-    """The keywords that put this module in training or evaluation mode, under the names it knows."""
-    spellings = {"train": train, "training": train, "is_training": train, "deterministic": not train}
-    parameters = inspect.signature(type(model).__call__).parameters  # type: ignore[operator]
-    return {name: value for name, value in spellings.items() if name in parameters}
+
+def in_mode(model: nn.Module, train: bool) -> tuple[nn.Module, dict[str, Any]]:
+    """The module and the keywords for its call that select training or evaluation.
+
+    A module may take its mode as a field, as an argument of `__call__`, or as either.
+
+    >>> in_mode(nn.Dense(2), train=True)[1]
+    {}
+    >>> in_mode(nn.Dropout(0.5), train=True)[0].deterministic
+    False
+    """
+    taken = _call_parameters(type(model))
+    fields: dict[str, Any] = {}
+    keywords = {}
+    for name, in_training in MODES.items():
+        value = in_training == train
+        if name in model.__dataclass_fields__ and getattr(model, name) in (True, False, None):
+            fields[name] = value
+        # `nn.merge_param` wants exactly one of the two.
+        if name in taken and not (name in fields and taken[name].default is None):
+            keywords[name] = value
+    return (model.clone(**fields) if fields else model), keywords
+
+
+def _call_parameters(kind: type[nn.Module]) -> dict[str, inspect.Parameter]:
+    """The parameters of `__call__`, and those of the inherited one where `**kwargs` may be handed on."""
+    found: dict[str, inspect.Parameter] = {}
+    for owner in kind.__mro__:
+        if call := vars(owner).get("__call__"):
+            own = parameters(call)
+            found = {**own, **found}
+            if all(each.kind is not each.VAR_KEYWORD for each in own.values()):
+                break
+    return found
+
+
+def with_batch_axis(logits: jax.Array) -> jax.Array:
+    """Gives a batch of one image its axis back, where the module ended in `squeeze()`."""
+    return logits[None] if logits.ndim == 1 else logits
 
 
 def activations(model: nn.Module, variables: Mapping[str, Any], images: jax.Array) -> dict[str, jax.Array]:
@@ -31,15 +66,10 @@ def activations(model: nn.Module, variables: Mapping[str, Any], images: jax.Arra
             order[context.module.path] = None
         return output
 
+    model, mode = in_mode(model, train=False)
     # The values come from Flax's own capture, which alone can carry them out of a remat.
     with nn.intercept_methods(note):
-        _, state = model.apply(
-            variables,
-            images,
-            **call_options(model, False),
-            capture_intermediates=True,
-            mutable="intermediates",
-        )
+        _, state = model.apply(variables, images, **mode, capture_intermediates=True, mutable="intermediates")
     named = collections.OrderedDict()
     for path in order:
         node = state["intermediates"]

@@ -33,7 +33,10 @@ def count(model: nn.Module, image_shape: Sequence[int]) -> Counts:
     >>> count(create_model("lenet5"), (32, 32, 1))
     Counts(parameters=60000, auxiliary_parameters=0, multiply_adds=326520, depth=5)
     """
-    traced = trace(model, image_shape)
+    return count_traced(trace(model, image_shape))
+
+
+def count_traced(traced: Trace) -> Counts:
     multiply_adds = 0
     depths: dict[Value, int] = {}
     for operation in traced.operations:

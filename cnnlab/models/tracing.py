@@ -17,7 +17,7 @@ from jax.extend.core import jaxpr_as_fun
 
 from cnnlab import layers
 from cnnlab.errors import UsageError
-from cnnlab.models.calling import call_options
+from cnnlab.models.calling import in_mode
 from cnnlab.models.graph import LAYER_TAG, Operation, Value, operations_behind_first_output
 from cnnlab.ops.windows import explicit_padding, output_size, pair
 
@@ -62,19 +62,20 @@ class Trace:
         return round(terms * math.prod(operation.outputs[0].shape) * call.density)
 
 
-def trace(model: nn.Module, image_shape: Sequence[int]) -> Trace:
-    """Traces the model in evaluation mode on one image of shape (height, width, channels)."""
+def trace(model: nn.Module, image_shape: Sequence[int], train: bool = False) -> Trace:
+    """Traces the model on one image of shape (height, width, channels)."""
     if len(image_shape) != 3 or min(image_shape) < 1:
         raise UsageError(f"An image shape is (height, width, channels), all positive, not {image_shape}.")
     recorder = _Recorder()
+    model, mode = in_mode(model, train)
 
     def run(seed: jax.Array, images: jax.Array) -> tuple[jax.Array, Any, Any]:
         with nn.intercept_methods(recorder):
             key = jax.random.key(seed)
-            logits, variables = model.init_with_output(key, images, **call_options(model, False))
+            logits, variables = model.init_with_output(key, images, **mode)
         if not isinstance(logits, jax.Array):
             raise UsageError(
-                f"{type(model).__name__} must return logits alone, not a {type(logits).__name__}."
+                f"{type(model).__name__} must return its logits alone, not a {type(logits).__name__}."
             )
         return logits, nn.unbox(variables).get("params", {}), recorder.traced_masks
 

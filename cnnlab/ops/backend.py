@@ -6,6 +6,7 @@ sum over one contiguous block, and a convolution is a product with the channels 
 operation transposes from NHWC and back, and XLA cancels the transposes between neighbours.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,6 +17,20 @@ from jax import lax
 
 Map = Callable[[jax.Array], jax.Array]
 
+_ONLY_NATIVE = jax.make_user_context(False)
+
+
+def only_native() -> contextlib.AbstractContextManager[Any]:
+    """A context in which every operation is traced as the plain `lax` one, for a CPU too."""
+    return _ONLY_NATIVE(True)
+
+
+def choose(*arguments: Any, cpu: Callable[..., Any], native: Callable[..., Any]) -> Any:
+    """Calls one of the two. The choice is made when the program is compiled, so one trace serves all."""
+    if _ONLY_NATIVE.value:
+        return native(*arguments)
+    return lax.platform_dependent(*arguments, cpu=cpu, default=native)
+
 
 def to_chwn(x: jax.Array) -> jax.Array:
     return x.transpose(3, 1, 2, 0)
@@ -25,13 +40,8 @@ to_nhwc = to_chwn  # Swapping the outer axes is its own inverse.
 
 
 def dispatch(x: jax.Array, *arguments: Any, cpu: Callable[..., Any], native: Callable[..., Any]) -> Any:
-    """Maps NHWC to NHWC with `cpu`, which takes and returns CHWN, or elsewhere with `native`.
-
-    The choice is made when the program is compiled, so one trace serves every platform.
-    """
-    return lax.platform_dependent(
-        x, *arguments, cpu=lambda x, *arguments: to_nhwc(cpu(to_chwn(x), *arguments)), default=native
-    )
+    """Maps NHWC to NHWC with `cpu`, which takes and returns CHWN, or elsewhere with `native`."""
+    return choose(x, *arguments, cpu=lambda x, *rest: to_nhwc(cpu(to_chwn(x), *rest)), native=native)
 
 
 def store(x: jax.Array) -> jax.Array:
@@ -70,10 +80,10 @@ def concatenate(maps: Sequence[jax.Array]) -> jax.Array:
     """Joins NHWC maps along their channels. On the CPU each is then one contiguous block."""
     if len(maps) == 1:
         return maps[0]
-    return lax.platform_dependent(
+    return choose(
         maps,
         cpu=lambda maps: to_nhwc(lax.optimization_barrier(jnp.concatenate([to_chwn(x) for x in maps]))),
-        default=lambda maps: jnp.concatenate(maps, axis=-1),
+        native=lambda maps: jnp.concatenate(maps, axis=-1),
     )
 
 

@@ -1,12 +1,13 @@
 """Batch and local response normalisation."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from cnnlab.ops.backend import dispatch, linear, store, to_chwn
+from cnnlab.ops.backend import choose, dispatch, linear, store, to_chwn
 
 # The name of the device axis. Under a `pmap` or `vmap` with this name, statistics cover all shards.
 BATCH_AXIS = "batch"
@@ -14,10 +15,16 @@ BATCH_AXIS = "batch"
 
 def batch_is_split() -> bool:
     """Whether the caller runs on one of several shards of a batch."""
+    return is_bound(BATCH_AXIS) and lax.axis_size(BATCH_AXIS) > 1
+
+
+def is_bound(axis_name: Any) -> bool:
+    """Whether the caller runs inside a `pmap` or `vmap` over the axis of this name."""
     try:
-        return lax.axis_size(BATCH_AXIS) > 1
+        lax.axis_size(axis_name)
     except NameError:
         return False
+    return True
 
 
 def batch_moments(x: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -32,10 +39,10 @@ def _raw_moments(x: jax.Array) -> tuple[jax.Array, jax.Array]:
     def over(x: jax.Array, axes: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:
         return x.mean(axes), (x * x).mean(axes)
 
-    return lax.platform_dependent(
+    return choose(
         x.astype(jnp.promote_types(x.dtype, jnp.float32)),
         cpu=lambda x: over(to_chwn(x), (1, 2, 3)),
-        default=lambda x: over(x, (0, 1, 2)),
+        native=lambda x: over(x, (0, 1, 2)),
     )
 
 

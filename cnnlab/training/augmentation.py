@@ -9,8 +9,10 @@ from cnnlab.training.recipe import Recipe
 from cnnlab.training.step import Augment
 
 
-def create_augmentation(recipe: Recipe, split: Split, preprocessing: Preprocessing) -> Augment:
-    """The recipe's random changes to float32 images from 0 to 255, each with a key of its own."""
+def create_augmentation(
+    recipe: Recipe, split: Split, preprocessing: Preprocessing, own: Augment | None = None
+) -> Augment:
+    """The recipe's random changes to float32 images from 0 to 255, and after them the user's `own`."""
     changes: list[Augment] = []
     if recipe.distortion:
         changes.append(functools.partial(augment.distort, strength=recipe.distortion))
@@ -25,6 +27,6 @@ def create_augmentation(recipe: Recipe, split: Split, preprocessing: Preprocessi
     def apply(key: jax.Array, images: jax.Array) -> jax.Array:
         for number, change in enumerate(changes):
             images = change(jax.random.fold_in(key, number), images)
-        return images
+        return own(key, images) if own else images
 
     return apply

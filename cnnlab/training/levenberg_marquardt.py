@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 
 from cnnlab.layers import RBF
-from cnnlab.models import call_options
+from cnnlab.models.calling import in_mode
 
 CURVATURE_EXAMPLES = 500
 
@@ -52,6 +52,8 @@ def estimate_curvature(
     The squared error is that of the outputs or, before RBF units, of the states that they compare.
     """
 
+    model, mode = in_mode(model, train=False)
+
     def probe(params: Any, image: jax.Array, key: jax.Array) -> jax.Array:
         layers = itertools.count()
 
@@ -64,7 +66,7 @@ def estimate_curvature(
             return fixed + signs * (x - fixed)
 
         with nn.intercept_methods(scramble):
-            outputs = model.apply({**variables, "params": params}, image[None], **call_options(model, False))
+            outputs = model.apply({**variables, "params": params}, image[None], **mode)
         return jnp.asarray(outputs).sum()
 
     def add(total: Any, example: Any) -> tuple[Any, None]:

@@ -5,65 +5,56 @@ import contextlib
 import dataclasses
 import functools
 import math
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
-from cnnlab.devices import largest, unreplicate
-from cnnlab.errors import DivergedError
+from cnnlab.console import note
+from cnnlab.devices import largest, on_writer, unreplicate
 from cnnlab.inference import Scores
-from cnnlab.training.journal import Journal
-from cnnlab.training.progress import Progress, note
-from cnnlab.training.seeds import Together
+from cnnlab.records import Store
+from cnnlab.training.pacing import Clock, log_points
+from cnnlab.training.progress import Progress
+from cnnlab.training.signals import deferred_signals, obey
 from cnnlab.training.trainer import Carry, Trainer
 
-SECONDS_PER_ROUND = 1.5  # How long the loop may go without looking up.
 SECONDS_PER_CHECKPOINT = 120
-MOST_VALIDATIONS = 100
-FEWEST_LOG_POINTS = 40
 
-
-@dataclasses.dataclass
-class Clock:
-    """How far a run is, and how long its steps took. The first after each start compiles, untimed."""
-
-    step: int = 0
-    timed_steps: int = 0
-    timed_seconds: float = 0.0
-    first_step_seconds: float = 0.0
-
-    def add(self, steps: int, seconds: float, compiled: bool) -> None:
-        self.step += steps
-        if compiled:
-            self.first_step_seconds = seconds / steps
-        else:
-            self.timed_steps += steps
-            self.timed_seconds += seconds
-
-    @property
-    def seconds_per_step(self) -> float:
-        return self.timed_seconds / self.timed_steps if self.timed_steps else self.first_step_seconds
-
-
-Ending = tuple[dict[str, Any], Clock] | DivergedError  # The final variables and the times, or why not.
+type Variables = dict[str, Any]
 
 
 @dataclasses.dataclass(eq=False)
-class _Run:
+class SeedRun:
+    """One seed on its way. It ends with its `variables`, or with the reason of its `divergence`."""
+
     seed: int
-    journal: Journal
-    carry: Carry
-    ending: Ending | None = None
+    store: Store
+    clock: Clock
+    history: list[dict[str, Any]]
+    carry: Any = None
+    variables: Variables | None = None
+    divergence: str | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return self.variables is None and self.divergence is None
+
+    def stays_finite(self, values: Any, what: str) -> bool:
+        """Whether all the values are finite. If not, the run has diverged."""
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(values)):
+            self.divergence = (
+                f"Training diverged: the {what} stopped being finite by step {self.clock.step}. "
+                "Lower the learning rate. Checkpoints from before are kept."
+            )
+        return self.divergence is None
 
 
 @dataclasses.dataclass(frozen=True)
 class Loop:
-    """Trains from a seed, or from the journal's last checkpoint, to the end of the recipe.
+    """Trains from a seed, or from its store's last checkpoint, to the end of the recipe.
 
     Attributes:
         validate: scores the trainer's variables on held-out data.
@@ -72,153 +63,127 @@ class Loop:
     """
 
     trainer: Trainer
-    validate: Callable[[dict[str, Any]], Scores] | None = None
-    begin: Callable[[dict[str, Any]], dict[str, Any]] = dict
-    complete: Callable[[dict[str, Any]], dict[str, Any]] = dict
+    validate: Callable[[Variables], Scores] | None = None
+    begin: Callable[[Variables], Variables] = dict
+    complete: Callable[[Variables], Variables] = dict
+    checkpoint_every: int | None = None
 
-    def run(self, journals: Mapping[int, Journal], label: str, verbose: bool) -> dict[int, Ending]:
-        """The ending of each seed. Those that stand at the same step go on together, and share the time."""
-        trainer = self.trainer
-        endings: dict[int, Ending] = {}
-        groups: dict[int, tuple[Clock, list[_Run]]] = {}
-        for seed, journal in journals.items():
-            checkpoint = journal.resume() or {"clock": {}}
-            clock = Clock(**{key: value.item() for key, value in checkpoint["clock"].items()})
-            if clock.step == trainer.steps:
-                endings[seed] = checkpoint["variables"], clock
-                continue
-            carry = trainer.unpack(checkpoint["carry"]) if clock.step else trainer.start(seed, self.begin)
-            run = _Run(seed, journal, trainer.devices.replicate(carry))
-            groups.setdefault(clock.step, (clock, []))[1].append(run)
-            del checkpoint, carry  # The devices have their own copy.
-        for clock, runs in groups.values():
-            title = f"{label}, seed{'s' * (len(runs) > 1)} {', '.join(str(run.seed) for run in runs)}"
+    def run(self, stores: Mapping[int, Store], label: str, verbose: bool) -> list[SeedRun]:
+        """Takes each seed to its end. Those at the same step go on together, and share the time."""
+        runs = [self._resume(seed, store) for seed, store in stores.items()]
+        groups: dict[int, list[SeedRun]] = {}
+        for run in runs:
+            if run.is_running:
+                groups.setdefault(run.clock.step, []).append(run)
+        for step, group in groups.items():
+            seeds = ", ".join(str(run.seed) for run in group)
+            title = f"{label}, seed {seeds}" if len(group) == 1 else f"{label}, seeds {seeds}"
             with (
-                contextlib.closing(Progress(title, trainer.steps, clock.step, verbose)) as progress,
-                contextlib.closing(trainer.feed),
-                _deferred_signals() as received,
+                contextlib.closing(Progress(title, self.trainer.steps, step, verbose)) as progress,
+                contextlib.closing(self.trainer.feed),
+                deferred_signals() as received,
             ):
-                stop = self._rounds(runs, clock, progress, received)
+                stop = self._train(group, progress, received)
             if stop:
-                saved = " and saved. The same command continues." if runs[0].journal.folder else "."
-                note(f"{title}: stopped at step {clock.step}{saved}")
-                raise KeyboardInterrupt if stop == signal.SIGINT else SystemExit(128 + stop)
-            endings |= {run.seed: run.ending for run in runs if run.ending}
-        return endings
+                reached = max(run.clock.step for run in group)
+                note(f"{title}: stopped at step {reached} and saved. The same command continues.")
+                obey(stop)
+        return runs
 
-    @functools.cached_property
-    def _together(self) -> Together:
-        return Together(self.trainer)
+    def _resume(self, seed: int, store: Store) -> SeedRun:
+        trainer = self.trainer
+        checkpoint, history = on_writer(store.resume)
+        if checkpoint is None:
+            return SeedRun(
+                seed, store, Clock(), history, trainer.devices.replicate(trainer.start(seed, self.begin))
+            )
+        clock = Clock(**{key: np.asarray(value).item() for key, value in checkpoint["clock"].items()})
+        if clock.step == trainer.steps:
+            return SeedRun(seed, store, clock, history, variables=checkpoint["variables"])
+        return SeedRun(
+            seed, store, clock, history, trainer.devices.replicate(trainer.unpack(checkpoint["carry"]))
+        )
 
-    def _rounds(self, runs: list[_Run], clock: Clock, progress: Progress, received: list[int]) -> int:
-        """Goes on until every run has its ending, or a signal comes. Gives that signal, or 0."""
-        trainer, saving, batch_size = self.trainer, runs[0].journal.saving, self.trainer.recipe.batch_size
-        epoch = trainer.feed.examples / batch_size
-        logs, validations = log_points(trainer.steps, epoch)
-        pass_steps = math.ceil(epoch) if trainer.needs_curvature else None
+    def _train(self, runs: list[SeedRun], progress: Progress, received: list[int]) -> int:
+        """Goes on until every run has ended, or a signal comes. Gives that signal, or 0."""
         stop, pace, compiled_for, saved_at = 0, 1, 0, time.monotonic()
-        while not stop and (runs := [run for run in runs if run.ending is None]):
-            if pass_steps and clock.step % pass_steps == 0:
+        while not stop and (runs := [run for run in runs if run.is_running]):
+            self._advance(runs, pace, compiles=compiled_for != len(runs))
+            compiled_for, clock = len(runs), runs[0].clock
+            self._log(runs, progress)
+
+            # All hosts must stop, save and pause at the same steps.
+            is_overdue = time.monotonic() - saved_at >= SECONDS_PER_CHECKPOINT
+            wishes = [max(received, default=0), is_overdue, clock.steps_per_round(len(runs))]
+            stop, timer, pace = map(int, largest(wishes))
+            is_asked_for = self.checkpoint_every and clock.step % self.checkpoint_every == 0
+            if stop or timer or is_asked_for or clock.step == self.trainer.steps:
                 for run in runs:
-                    run.carry = trainer.with_new_curvature(run.carry)
-            place = bisect.bisect_right(logs, clock.step)
-            logged, next_log = logs[place - 1], logs[place]
-            periods = [period - clock.step % period for period in (pass_steps, saving.every_steps) if period]
-            count = min(pace, next_log - clock.step, *periods)
-
-            started = time.perf_counter()
-            carries, seeds = [run.carry for run in runs], [run.seed for run in runs]
-            carries = self._together.advance(carries, seeds, clock.step, count)
-            metrics = [trainer.mean_metrics(carry, clock.step + count - logged) for carry in carries]
-            clock.add(count, (time.perf_counter() - started) / len(runs), compiled=compiled_for != len(runs))
-            compiled_for, seconds_per_step = len(runs), clock.seconds_per_step * len(runs)
-            loss = sum(means["loss"] for means in metrics) / len(runs)
-            progress.update(clock.step, loss, clock.timed_steps and seconds_per_step, batch_size * len(runs))
-
-            for run, carry, means in zip(runs, carries, metrics, strict=True):
-                run.carry = carry
-                with _ending_if_diverged(run):
-                    _check_finite(means, "loss", clock)
-                    if clock.step == next_log:
-                        record = {"step": clock.step, "epoch": round(clock.step / epoch, 4)}
-                        record |= {f"train_{name}": value for name, value in means.items()}
-                        self._log(run, record, clock, validates=clock.step in validations)
-            records = [
-                run.journal.history[-1] for run in runs if clock.step in validations and not run.ending
-            ]
-            if self.validate and records:
-                progress.validated(records)
-
-            is_due = time.monotonic() - saved_at >= SECONDS_PER_CHECKPOINT
-            wanted = SECONDS_PER_ROUND / seconds_per_step if clock.timed_steps else 1
-            stop, timer, pace = map(int, largest([max(received, default=0), is_due, max(1, wanted)]))
-            is_due = timer > 0 or (saving.every_steps is not None and clock.step % saving.every_steps == 0)
-            if clock.step == trainer.steps or (runs[0].journal.folder and (stop or is_due)):
-                for run in (run for run in runs if run.ending is None):
-                    with _ending_if_diverged(run):
-                        self._save(run, clock)
+                    if run.is_running:
+                        self._save(run)
                 saved_at = time.monotonic()
         return stop
 
-    def _log(self, run: _Run, record: dict[str, Any], clock: Clock, validates: bool) -> None:
-        if self.validate and validates:
-            scores = self.validate(self.trainer.variables(unreplicate(run.carry.state)))
-            _check_finite(scores.loss, "validation loss", clock)
-            record |= {"validation_error": scores.top1_error, "validation_loss": scores.loss}
-        run.journal.log(record)
-        run.carry = self.trainer.with_sums_cleared(run.carry)
+    @functools.cached_property
+    def _epoch(self) -> float:
+        return self.trainer.feed.examples / self.trainer.recipe.batch_size
 
-    def _save(self, run: _Run, clock: Clock) -> None:
-        carry = unreplicate(run.carry)
+    @functools.cached_property
+    def _points(self) -> tuple[list[int], set[int]]:
+        return log_points(self.trainer.steps, self._epoch)
+
+    def _advance(self, runs: list[SeedRun], pace: int, compiles: bool) -> None:
+        """Takes up to `pace` steps, but none past the next log, checkpoint or estimate of the curvature."""
+        trainer, step, (logs, _) = self.trainer, runs[0].clock.step, self._points
+        pass_steps = math.ceil(self._epoch) if trainer.needs_curvature else None
+        if pass_steps and step % pass_steps == 0:
+            for run in runs:
+                run.carry = trainer.with_new_curvature(run.carry)
+        periods = [period - step % period for period in (pass_steps, self.checkpoint_every) if period]
+        count = min(pace, logs[bisect.bisect_right(logs, step)] - step, *periods)
+
+        started = time.perf_counter()
+        carries = trainer.advance([run.carry for run in runs], [run.seed for run in runs], step, count)
+        jax.block_until_ready(carries)
+        seconds = (time.perf_counter() - started) / len(runs)
+        for run, carry in zip(runs, carries, strict=True):
+            run.carry = carry
+            run.clock.add(count, seconds, compiles)
+
+    def _log(self, runs: list[SeedRun], progress: Progress) -> None:
+        trainer, clock, (logs, validations) = self.trainer, runs[0].clock, self._points
+        place = bisect.bisect_left(logs, clock.step)
+        metrics = [trainer.mean_metrics(run.carry, clock.step - logs[place - 1]) for run in runs]
+        loss = sum(means["loss"] for means in metrics) / len(runs)
+        seconds = clock.seconds_per_step * len(runs) if clock.timed_steps else None
+        progress.update(clock.step, loss, seconds, trainer.recipe.batch_size * len(runs))
+
+        validated = []
+        for run, means in zip(runs, metrics, strict=True):
+            if not run.stays_finite(means, "loss") or clock.step != logs[place]:
+                continue
+            line = {"step": clock.step, "epoch": round(clock.step / self._epoch, 4)}
+            line |= {f"train_{name}": value for name, value in means.items()}
+            if self.validate and clock.step in validations:
+                scores = self.validate(trainer.variables(unreplicate(run.carry.state)))
+                if not run.stays_finite(scores.loss, "validation loss"):
+                    continue
+                line |= {"validation_error": scores.top1_error, "validation_loss": scores.loss}
+                validated.append(line)
+            run.history.append(line)
+            on_writer(functools.partial(run.store.log, line))
+            run.carry = trainer.with_sums_cleared(run.carry)
+        if validated:
+            progress.validated(validated)
+
+    def _save(self, run: SeedRun) -> None:
+        carry: Carry = unreplicate(run.carry)
         variables = self.complete(self.trainer.variables(carry.state))
-        _check_finite(variables, "weights", clock)
-        checkpoint = {"variables": variables, "clock": dataclasses.asdict(clock)}
-        if clock.step < self.trainer.steps:
+        if not run.stays_finite(variables, "weights"):
+            return
+        checkpoint = {"variables": variables, "clock": dataclasses.asdict(run.clock)}
+        if run.clock.step < self.trainer.steps:
             checkpoint["carry"] = self.trainer.pack(carry)
         else:
-            run.ending = variables, clock
-        run.journal.save(clock.step, checkpoint)
-
-
-def log_points(steps: int, epoch: float) -> tuple[list[int], set[int]]:
-    """The steps after which to log, led by 0, and those among them after which to validate too.
-
-    Validation comes after each epoch and at the end, but at most 100 times.
-    """
-    period = max(1.0, epoch * math.ceil(steps / epoch / MOST_VALIDATIONS))
-    parts = max(1, min(math.ceil(FEWEST_LOG_POINTS * period / steps), int(period // 8)))
-    points = [math.ceil(i * period / parts - 1e-6) for i in range(math.ceil(steps / period * parts))]
-    return sorted({*points, steps}), {*points[parts::parts], steps}
-
-
-def _check_finite(tree: Any, what: str, clock: Clock) -> None:
-    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)):
-        raise DivergedError(
-            f"Training diverged: the {what} stopped being finite by step {clock.step}. "
-            "Lower the learning rate. Checkpoints from before are kept."
-        )
-
-
-@contextlib.contextmanager
-def _ending_if_diverged(run: _Run) -> Iterator[None]:
-    try:
-        yield
-    except DivergedError as error:
-        run.ending = error
-
-
-@contextlib.contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Collects Ctrl-C and SIGTERM so that the loop can save first. A second Ctrl-C stops at once."""
-    received: list[int] = []
-
-    def handle(number: int, frame: Any) -> None:
-        if number == signal.SIGINT and number in received:
-            raise KeyboardInterrupt
-        received.append(number)
-
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for number in signal.SIGINT, signal.SIGTERM:
-                stack.callback(signal.signal, number, signal.signal(number, handle) or signal.SIG_DFL)
-        yield received
+            run.variables, run.carry = variables, None
+        on_writer(functools.partial(run.store.save, run.clock.step, checkpoint))

@@ -1,5 +1,6 @@
-"""From a recipe to an optax transformation."""
+"""From a recipe to an optax transformation, and what it takes to drive any such transformation."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +10,9 @@ import optax
 
 from cnnlab.training.levenberg_marquardt import levenberg_marquardt
 from cnnlab.training.recipe import Recipe
+
+# A function from a learning rate to an optimiser, such as `optax.lion`.
+type OptimizerFactory = Callable[..., optax.GradientTransformation]
 
 
 def create_schedule(recipe: Recipe, steps: int) -> optax.Schedule:
@@ -26,10 +30,11 @@ def create_schedule(recipe: Recipe, steps: int) -> optax.Schedule:
 
 def kernels(params: Any) -> Any:
     """True for the weights that decay: kernels, and neither biases nor the scales of a normalisation."""
-    return jax.tree.map_with_path(lambda path, _: path[-1].key == "kernel", params)
+    return jax.tree.map_with_path(lambda path, _: jax.tree_util.DictKey("kernel") in path, params)
 
 
 def create_optimizer(recipe: Recipe, steps: int) -> optax.GradientTransformation:
+    """The recipe's optimiser, with its clipping, decay and averaging, for a run of that length."""
     schedule = create_schedule(recipe, steps)
     chain = [optax.clip_by_global_norm(recipe.clip_norm)] if recipe.clip_norm else []
     decay = [optax.add_decayed_weights(recipe.weight_decay, kernels)] if recipe.weight_decay else []
@@ -61,3 +66,63 @@ def polyak_average(decay: float) -> optax.GradientTransformation:
         return updates, PolyakState(state.updates + 1, average)
 
     return optax.GradientTransformation(lambda params: PolyakState(jnp.int32(0), params), update)
+
+
+class SlowWeights(NamedTuple):
+    lookahead: optax.OptState
+    slow: optax.Params
+
+
+def on_plain_weights(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
+    """The optimiser itself, or a wrapper that keeps the slow weights which `optax.lookahead` asks for."""
+
+    def init(params: optax.Params) -> SlowWeights:
+        return SlowWeights(optimizer.init(optax.LookaheadParams.init_synced(params)), params)
+
+    def step(gradients: optax.Updates, state: Any, params: Any = None) -> tuple[optax.Updates, SlowWeights]:
+        updates: Any
+        updates, inner = optimizer.update(
+            gradients, state.lookahead, optax.LookaheadParams(params, state.slow)
+        )
+        return updates.fast, SlowWeights(inner, optax.apply_updates(state.slow, updates.slow))
+
+    try:
+        state = jax.eval_shape(init, jnp.zeros(1)).lookahead
+    except Exception:  # It needs the model's own tree of weights, so it takes no pairs.
+        return optimizer
+    return optax.GradientTransformation(init, step) if isinstance(state, optax.LookaheadState) else optimizer
+
+
+def update(
+    optimizer: optax.GradientTransformation, gradients: Any, state: Any, params: Any, loss: jax.Array
+) -> tuple[optax.Updates, optax.OptState]:
+    """`optimizer.update`, with the loss as `value` for those that take it. optax does not say which do."""
+    try:
+        return optax.with_extra_args_support(optimizer).update(gradients, state, params, value=loss)
+    except TypeError:
+        return optimizer.update(gradients, state, params)
+
+
+def evaluation_weights(state: optax.OptState, params: Any) -> Any:
+    """The weights to score. Some optimisers step from one point, and are meant to be scored at another."""
+    kinds = PolyakState, SlowWeights, optax.contrib.ScheduleFreeState, optax.contrib.SAMState
+    for part in jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kinds)):
+        if isinstance(part, PolyakState):
+            params = _where_kept(part.polyak_average, params)
+        elif isinstance(part, SlowWeights):
+            params = _where_kept(part.slow, params)
+        elif isinstance(part, optax.contrib.ScheduleFreeState):
+            whole = part._replace(z=_where_kept(part.z, params))
+            params = jax.device_get(optax.contrib.schedule_free_eval_params(whole, params))
+        elif isinstance(part, optax.contrib.SAMState):
+            if part.steps_since_sync:  # The weights stand at an adversarial point.
+                params = _where_kept(part.cache, params)
+            params = evaluation_weights(part.opt_state, params)
+    return params
+
+
+def _where_kept(kept: Any, params: Any) -> Any:
+    """Under `optax.partition`, an optimiser keeps only some of the weights."""
+    return jax.tree.map(
+        lambda own, other: own if isinstance(other, optax.MaskedNode) else other, params, kept
+    )

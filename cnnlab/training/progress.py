@@ -7,15 +7,11 @@ from typing import Any
 
 from tqdm import tqdm
 
+from cnnlab.console import note
 from cnnlab.devices import is_writer
 
 SECONDS_BETWEEN_LINES = 30
 SECONDS_BETWEEN_VALIDATION_LINES = 3
-
-
-def note(message: str) -> None:
-    if is_writer():
-        tqdm.write(message, sys.stderr)
 
 
 class Progress:
@@ -33,7 +29,7 @@ class Progress:
             postfix="compiling",
         )
         self._status, self._last_line, self._quiet_seconds = "", done, 0.0
-        if done and self._verbose:
+        if done:
             note(f"{title}: continuing from step {done} of {steps}")
 
     def update(self, step: int, loss: float, seconds_per_step: float | None, batch_size: int) -> None:

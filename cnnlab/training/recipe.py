@@ -8,7 +8,10 @@ from typing import Any, Literal, Self
 
 from cnnlab.errors import UsageError, check_choice
 
-_POSITIVE = ("epochs", "steps", "batch_size", "accumulate", "learning_rate", "image_size")
+BUDGETS = ("epochs", "steps", "compute")
+MOST_STEPS = 10**9
+_LARGEST = {"steps": MOST_STEPS, "batch_size": 2**20, "accumulate": 2**12, "image_size": 4096, "shift": 4096}
+_POSITIVE = (*BUDGETS, "batch_size", "accumulate", "learning_rate", "image_size", "train_size")
 _BELOW_ONE = ("momentum", "label_smoothing", "averaging", "warmup", "milestones")
 
 
@@ -18,6 +21,8 @@ class Recipe:
 
     Attributes:
         steps: if given, the length of the run in place of `epochs`.
+        compute: if given, the length of the run as the multiply-adds of all its forward passes.
+        train_size: if given, a count or fraction of the training split, in the classes' proportions.
         accumulate: the number of parts in which a batch passes through the network.
         validation_size: a count or fraction of the training split, held out for curves and tuning.
         schedule: "one_cycle" rises linearly for the share `warmup` and then falls linearly to zero.
@@ -68,29 +73,56 @@ class Recipe:
     distortion: float = 0.0
     color: float = 0.0
     test_crops: Literal[1, 2, 10] = 1
+    compute: float | None = None
+    train_size: float | None = None
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             object.__setattr__(self, field.name, _checked(field.name, getattr(self, field.name), field.type))
         if len(self.factors) != len(self.milestones) + 1 or list(self.milestones) != sorted(self.milestones):
             raise UsageError("A recipe's milestones must rise, and its factors must be one more in number.")
+        if self.steps and self.compute:
+            raise UsageError("Give either steps or compute, not both.")
+        for name, largest in _LARGEST.items():
+            if (getattr(self, name) or 0) > largest:
+                raise UsageError(f"{name} is {getattr(self, name):,}, and the limit is {largest:,}.")
 
     def override(self, **changes: Any) -> Self:
-        """A copy with other values. A new number of `epochs` takes the place of `steps`.
+        """A copy with other values. Each of `epochs`, `steps` and `compute` takes the place of the others.
 
         >>> Recipe(steps=64000).override(epochs=2).total_steps(examples=1280)
         20
         """
         for name in changes:
             check_choice("recipe option", name, RECIPE_OPTIONS)
-        if "epochs" in changes and changes.get("steps") is not None:
-            raise UsageError("Give either epochs or steps, not both.")
-        if "epochs" in changes:
-            changes["steps"] = None
+        budgets = [name for name in BUDGETS if changes.get(name) is not None]
+        if len(budgets) > 1:
+            raise UsageError(f"Give either {budgets[0]} or {budgets[1]}, not both.")
+        if budgets:
+            changes = {"steps": None, "compute": None} | changes
         return dataclasses.replace(self, **changes)
 
-    def total_steps(self, examples: int) -> int:
-        return self.steps or math.ceil(self.epochs * examples / self.batch_size)
+    @property
+    def budget(self) -> str:
+        """The field that sets the length of the run."""
+        if self.compute:
+            return "compute"
+        return "steps" if self.steps else "epochs"
+
+    def total_steps(self, examples: int, multiply_adds: int = 0) -> int:
+        """The length of a run on so many training examples, of a network with that cost per image."""
+        if self.compute:
+            steps = self.compute / (multiply_adds * self.batch_size) if multiply_adds else math.inf
+            if steps < 1:
+                raise UsageError(
+                    f"compute={self.compute:g} is less than one step, which takes "
+                    f"{multiply_adds * self.batch_size:.3g} multiply-adds."
+                )
+        else:
+            steps = self.steps or self.epochs * examples / self.batch_size
+        if steps > MOST_STEPS:
+            raise UsageError(f"This {self.budget} makes {steps:.3g} steps, and the limit is {MOST_STEPS:,}.")
+        return round(steps) if self.compute else math.ceil(steps)
 
 
 RECIPE_OPTIONS = tuple(field.name for field in dataclasses.fields(Recipe) if field.name != "name")
@@ -117,7 +149,9 @@ def _checked(name: str, value: Any, kind: Any) -> Any:
         fits = isinstance(value, numbers.Real) and 0 <= float(value) < limit and kind(value) == value
         fits = fits and not (positive and value == 0)
         expected = "a whole number" if kind is int else "a number"
-        expected += (" above 0" if positive else " of at least 0") + " and below 1" * (limit == 1)
+        expected += " above 0" if positive else " of at least 0"
+        if limit == 1:
+            expected += " and below 1"
     if not fits:
         raise UsageError(f"{name} must be {expected}, not {value!r}.")
     return kind(value)

@@ -7,14 +7,17 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import struct
 from jax import lax
 
+from cnnlab.devices import QUICK_TO_COMPILE
 from cnnlab.layers.stock import adapt_stock_layers
-from cnnlab.models import call_options
-from cnnlab.ops import BATCH_AXIS, batch_is_split
+from cnnlab.models.calling import in_mode, with_batch_axis
+from cnnlab.ops import BATCH_AXIS, batch_is_split, only_native
 from cnnlab.training.losses import Loss, cross_entropy
+from cnnlab.training.optimizers import update
 
 Augment = Callable[[jax.Array, jax.Array], jax.Array]
 
@@ -43,10 +46,9 @@ def create_state(
 ) -> TrainState:
     """The state before the first step. Only the shape of `images` matters; `jax.jit` makes this faster."""
     init_key, train_key = jax.random.split(key)
-    with adapt_stock_layers():
-        variables = model.init(
-            {"params": init_key, "dropout": train_key}, images, **call_options(model, True)
-        )
+    model, mode = in_mode(model, train=True)
+    with adapt_stock_layers(), only_native():  # Only the shapes of the outputs matter here.
+        variables = model.init({"params": init_key, "dropout": train_key}, images, **mode)
     variables = nn.unbox(variables)  # Partitioning metadata means nothing under `pmap`.
     collections = {name: tree for name, tree in variables.items() if name not in ("params", *TRANSIENT)}
     params = variables["params"]
@@ -55,14 +57,34 @@ def create_state(
     )
 
 
+def first_state(model: nn.Module, input_shape: tuple[int, ...]) -> Any:
+    """The compiled function from a seed to the state before the first step, without an optimiser's state."""
+
+    def create(seed: jax.Array) -> TrainState:
+        inputs = jnp.zeros((2, *input_shape), jnp.float32)
+        return create_state(jax.random.key(seed), inputs, model=model, optimizer=optax.identity())
+
+    return jax.jit(create, compiler_options=QUICK_TO_COMPILE)
+
+
 def variable_shapes(model: nn.Module, image_shape: tuple[int, ...]) -> dict[str, Any]:
     """The shapes and types of what `model.apply` takes. Nothing is computed."""
+    return first_state(model, image_shape).eval_shape(np.uint32(0)).variables
 
-    def create() -> TrainState:
-        images = jnp.zeros((2, *image_shape))
-        return create_state(jax.random.key(0), images, model=model, optimizer=optax.identity())
 
-    return jax.eval_shape(create).variables
+def training_pass(
+    model: nn.Module, variables: dict[str, Any], inputs: jax.Array, keys: jax.Array, step: jax.Array
+) -> tuple[list[jax.Array], dict[str, Any]]:
+    """The float32 logits, then those of any auxiliary heads; and the model's collections after the pass."""
+    model, mode = in_mode(model, train=True)
+    kept = [name for name in variables if name != "params"]
+    rngs = {"dropout": keys[0], "params": keys[1]}  # Flax serves any other stream from "params".
+    with adapt_stock_layers(step):
+        logits, updated = model.apply(variables, inputs, **mode, rngs=rngs, mutable=[*kept, "auxiliary"])
+    heads = [logits, *jax.tree.leaves(updated.get("auxiliary"))]
+    return [with_batch_axis(head).astype(jnp.float32) for head in heads], {
+        name: updated[name] for name in kept
+    }
 
 
 def train_step(
@@ -95,25 +117,14 @@ def train_step(
 
     @functools.partial(jax.grad, has_aux=True)
     def gradient(params: Any, collections: Any, key: jax.Array, images: jax.Array, labels: jax.Array) -> Any:
-        augment_key, dropout_key, other_key = jax.random.split(key, 3)
-        with adapt_stock_layers(state.step):
-            logits, updated = model.apply(
-                {"params": params, **collections},
-                augment(augment_key, images) if augment else images,
-                **call_options(model, True),
-                rngs={
-                    "dropout": dropout_key,
-                    "params": other_key,
-                },  # Flax serves other streams from "params".
-                mutable=[*collections, "auxiliary"],
-            )
-        heads = [logits, *jax.tree.leaves(updated.get("auxiliary"))]
-        main, *auxiliary = (loss(head.astype(jnp.float32), labels).mean() for head in heads)
-        metrics = {"loss": main, "error": 100 * (logits.argmax(axis=-1) != labels).mean()}
-        return main + auxiliary_weight * sum(auxiliary), (
-            {name: updated[name] for name in collections},
-            metrics,
-        )
+        keys = jax.random.split(key, 3)
+        inputs = augment(keys[0], images) if augment else images
+        variables = {"params": params, **collections}
+        heads, collections = training_pass(model, variables, inputs, keys[1:], state.step)
+        main, *auxiliary = (loss(head, labels).mean() for head in heads)
+        error = 100 * (heads[0].argmax(axis=-1) != labels).mean(dtype=jnp.float32)
+        metrics = {"loss": main.astype(jnp.float32), "error": error}
+        return main + auxiliary_weight * sum(auxiliary), (collections, metrics)
 
     def add_part(carry: Any, part: Any) -> Any:
         total, collections = carry
@@ -132,8 +143,8 @@ def train_step(
         metrics = jax.tree.map(jnp.mean, metrics)
     if batch_is_split():
         gradients, metrics = lax.pmean((gradients, metrics), BATCH_AXIS)
-    updates, optimizer_state = optax.with_extra_args_support(optimizer).update(
-        gradients, state.optimizer_state, state.params, value=metrics["loss"]
+    updates, optimizer_state = update(
+        optimizer, gradients, state.optimizer_state, state.params, metrics["loss"]
     )
     params = optax.apply_updates(state.params, updates)
     return TrainState(state.step + 1, state.key, params, collections, optimizer_state), metrics

@@ -1,8 +1,13 @@
-"""The training step over all devices, compiled once for any seed and any number of steps."""
+"""The training step over all devices, compiled once for any seed and any number of steps.
+
+A small network cannot fill the machine, so several of its seeds advance at once: on an accelerator as one
+batched program, and on a CPU as the program of one seed on several threads.
+"""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import flax.linen as nn
@@ -13,19 +18,20 @@ import optax
 from flax import struct
 from jax import lax
 
-from cnnlab.devices import Devices, is_key, unreplicate
+from cnnlab.devices import QUICK_TO_COMPILE, Devices, check_memory, is_key, unreplicate
 from cnnlab.errors import UsageError
-from cnnlab.inference import predict_logits
-from cnnlab.models.lenet import LeNet5
-from cnnlab.ops import is_slow_in_loops
-from cnnlab.training.feeds import Call, Feed
+from cnnlab.training.feeds import Call, Feed, ResidentFeed
 from cnnlab.training.levenberg_marquardt import CURVATURE_EXAMPLES, estimate_curvature
-from cnnlab.training.losses import LOSSES, Loss, cross_entropy
-from cnnlab.training.optimizers import create_optimizer
+from cnnlab.training.losses import Loss
+from cnnlab.training.optimizers import evaluation_weights
 from cnnlab.training.recipe import Recipe
-from cnnlab.training.step import Augment, TrainState, create_state, train_step
+from cnnlab.training.step import Augment, TrainState, train_step
 
 MOST_STEPS_PER_CALL = 4096
+MOST_SEEDS_AT_ONCE = 8
+# Seeds run side by side only if a forward pass on one device has at most so many multiply-adds.
+MOST_WORK_ON_THREADS = 2e8
+MOST_WORK_BATCHED = 1e10
 
 
 @struct.dataclass
@@ -38,6 +44,10 @@ class Carry:
 
 def _no_sums() -> dict[str, Any]:
     return {"loss": np.zeros((), np.float32), "error": np.zeros((), np.float32)}
+
+
+def seeds_are_batched() -> bool:
+    return jax.default_backend() != "cpu"
 
 
 def devices_for(recipe: Recipe) -> Devices:
@@ -53,50 +63,44 @@ def devices_for(recipe: Recipe) -> Devices:
     return devices
 
 
+@dataclasses.dataclass(eq=False)
 class Trainer:
     """Advances a `Carry` by any number of steps. The result does not depend on how steps fall into calls.
 
-    Args:
-        normalize: maps the feed's inputs, as float32, to the model's.
-        augment: changes those inputs first.
-        optimizer, loss: take the place of the recipe's.
+    Attributes:
+        first_state: what `step.first_state` gives.
+        augment: changes the feed's inputs, as float32.
+        normalize: maps those to the model's inputs.
+        loops: whether a call may hold many steps; see `ops.is_slow_in_loops`.
+        needs_curvature: whether the optimiser is Levenberg-Marquardt's.
     """
 
-    def __init__(
-        self,
-        model: nn.Module,
-        recipe: Recipe,
-        feed: Feed,
-        normalize: Callable[[Any], jax.Array] = jnp.asarray,
-        augment: Augment | None = None,
-        optimizer: optax.GradientTransformation | None = None,
-        loss: Loss | None = None,
-    ) -> None:
-        self.recipe, self.feed, self.devices = recipe, feed, devices_for(recipe)
-        self.steps = recipe.total_steps(feed.examples)
-        self.needs_curvature = optimizer is None and recipe.optimizer == "levenberg_marquardt"
-        self._averages = optimizer is None and recipe.averaging > 0
-        self._model, self._normalize, self._augment = model, normalize, augment
-        self._optimizer = optimizer or create_optimizer(recipe, self.steps)
-        temperature = model.temperature if isinstance(model, LeNet5) else 1.0
-        smoothed = functools.partial(cross_entropy, smoothing=recipe.label_smoothing, temperature=temperature)
-        self._loss = loss or (smoothed if recipe.loss == "cross_entropy" else LOSSES[recipe.loss])
-        part = recipe.batch_size // self.devices.count // recipe.accumulate
-        self._input = jax.ShapeDtypeStruct((part, *feed.sample(1).shape[1:]), jnp.float32)
-        # This runs once a seed, so its time is all compilation.
-        self._create = jax.jit(self._create_state, compiler_options={"xla_backend_optimization_level": 0})
-        self._curvature = jax.jit(functools.partial(estimate_curvature, model=model))
-        self.call, self.has_compiled = self.devices.map(self.take_steps, donate=0), False
+    model: nn.Module
+    recipe: Recipe
+    steps: int
+    feed: Feed
+    first_state: Any
+    optimizer: optax.GradientTransformation
+    loss: Loss
+    augment: Augment | None = None
+    normalize: Callable[[Any], jax.Array] = jnp.asarray
+    loops: bool = True
+    needs_curvature: bool = False
+
+    def __post_init__(self) -> None:
+        self.devices = devices_for(self.recipe)
+        self.call = self.devices.map(self._take_steps, donate=0)
+        self._batched_call = self.devices.map(self._take_steps_batched, donate=0)
+        self._curvature = jax.jit(functools.partial(estimate_curvature, model=self.model))
+        self._start_optimizer = jax.jit(self.optimizer.init, compiler_options=QUICK_TO_COMPILE)
+        self._has_compiled = False
 
     def start(self, seed: int, begin: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> Carry:
         """The carry before the first step, on the host. `begin` may change its variables."""
-        state = jax.device_get(self._create(np.uint32(seed)))
+        state = jax.device_get(self.first_state(np.uint32(seed)))
         collections = begin(state.variables)
         params = collections.pop("params")
-        # Some optimisers keep a copy of the weights.
-        optimizer_state = (
-            state.optimizer_state if params is state.params else jax.jit(self._optimizer.init)(params)
-        )
+        optimizer_state = jax.device_get(self._start_optimizer(params))
         return Carry(TrainState(state.step, state.key, params, collections, optimizer_state), _no_sums())
 
     def pack(self, carry: Carry) -> dict[str, Any]:
@@ -105,69 +109,81 @@ class Trainer:
         return {str(number): leaf for number, leaf in enumerate(leaves)}
 
     def unpack(self, arrays: dict[str, Any]) -> Carry:
-        shapes, structure = jax.tree.flatten(Carry(self._shapes, _no_sums()))
+        state = self.first_state.eval_shape(np.uint32(0))
+        state = dataclasses.replace(state, optimizer_state=self._start_optimizer.eval_shape(state.params))
+        shapes, structure = jax.tree.flatten(Carry(state, _no_sums()))
         leaves = [arrays[str(number)] for number in range(len(arrays))]
         for number, shape in enumerate(shapes[: len(leaves)]):
-            leaves[number] = jax.random.wrap_key_data(leaves[number]) if is_key(shape) else leaves[number]
+            if is_key(shape):
+                leaves[number] = jax.random.wrap_key_data(leaves[number])
         if [leaf.shape for leaf in leaves] != [shape.shape for shape in shapes]:
             raise UsageError("The checkpoint does not fit this model and optimiser. Use another --workdir.")
         return jax.tree.unflatten(structure, leaves)
 
-    def advance(self, carry: Carry, seed: int, start: int, count: int) -> Carry:
-        """Takes `count` steps from step `start`. From here on a carry is replicated, and is used up."""
-        for call in self.calls(seed, start, count):
-            carry, self.has_compiled = self.call(carry, call), True
-        return carry
+    def seeds_at_once(self, multiply_adds: int) -> int:
+        """How many seeds to train side by side, given the multiply-adds for one image."""
+        work = multiply_adds * self.recipe.batch_size / self.devices.count
+        if seeds_are_batched():
+            is_faster = work <= MOST_WORK_BATCHED
+        else:  # Threads could enter the devices' collective operations in different orders.
+            is_faster = work <= MOST_WORK_ON_THREADS and self.devices.count == 1
+        return MOST_SEEDS_AT_ONCE if is_faster and isinstance(self.feed, ResidentFeed) else 1
 
-    def calls(self, seed: int, start: int, count: int) -> Iterator[Call]:
-        return self.feed.calls(seed, start, count, MOST_STEPS_PER_CALL if self._loops else 1)
+    def advance(self, carries: list[Carry], seeds: Sequence[int], start: int, count: int) -> list[Carry]:
+        """Takes `count` steps from step `start` for each seed. The replicated carries are used up."""
+
+        def alone(carry: Carry, seed: int) -> Carry:
+            for call in self._calls(seed, start, count):
+                if not self._has_compiled:
+                    self._compile(carry, call)
+                carry = self.call(carry, call)
+            return jax.block_until_ready(carry)
+
+        if len(seeds) > 1 and seeds_are_batched():
+            for calls in zip(*(self._calls(seed, start, count) for seed in seeds), strict=True):
+                indices = np.stack([call.indices for call in calls], axis=1)
+                carries = self._batched_call(carries, calls[0]._replace(indices=indices))
+            return carries
+        if len(seeds) > 1 and self._has_compiled:  # Before that, each thread would compile for itself.
+            with ThreadPoolExecutor(len(seeds)) as threads:
+                return list(threads.map(alone, carries, seeds))
+        return list(map(alone, carries, seeds, strict=True))
 
     def with_new_curvature(self, carry: Carry) -> Carry:
         """Hands Levenberg-Marquardt its curvature."""
         state = unreplicate(carry.state)
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), ~np.uint32(int(state.step)))
-        curvature = self._curvature(
-            key, state.variables, self._normalize(self.feed.sample(CURVATURE_EXAMPLES))
-        )
-        state = dataclasses.replace(
-            state, optimizer_state=optax.tree.set(state.optimizer_state, curvature=curvature)
-        )
+        inputs = self.normalize(self.feed.sample(CURVATURE_EXAMPLES))
+        curvature = self._curvature(key, state.variables, inputs)
+        optimizer_state = optax.tree.set(state.optimizer_state, curvature=curvature)
+        state = dataclasses.replace(state, optimizer_state=optimizer_state)
         return Carry(self.devices.replicate(state), carry.sums)
 
     def with_sums_cleared(self, carry: Carry) -> Carry:
         return Carry(carry.state, self.devices.replicate(_no_sums()))
 
     def variables(self, state: TrainState) -> dict[str, Any]:
-        """The variables to score: with Polyak averaging, the averaged weights."""
-        if self._averages:
-            return state.variables | {"params": optax.tree.get(state.optimizer_state, "polyak_average")}
-        return state.variables
+        """The variables to score, which with some optimisers are an average and not the latest."""
+        return state.variables | {"params": evaluation_weights(state.optimizer_state, state.params)}
 
     def mean_metrics(self, carry: Carry, steps: int) -> dict[str, float]:
         """The means over the steps since the sums were cleared. Waits for the devices."""
         return {name: float(total) / steps for name, total in unreplicate(carry.sums).items()}
 
-    @functools.cached_property
-    def _loops(self) -> bool:
-        """Whether a call may hold many steps. Only a user's model can bypass `cnnlab.ops`."""
-        if type(self._model).__module__.startswith("cnnlab."):
-            return True
-        forward = functools.partial(predict_logits, self._model)
-        return not is_slow_in_loops(forward, self._shapes.variables, self._input)
+    def _calls(self, seed: int, start: int, count: int) -> Iterator[Call]:
+        return self.feed.calls(seed, start, count, MOST_STEPS_PER_CALL if self.loops else 1)
 
-    @functools.cached_property
-    def _shapes(self) -> TrainState:
-        return self._create.eval_shape(np.uint32(0))
-
-    def _create_state(self, seed: jax.Array) -> TrainState:
-        images = jnp.zeros(self._input.shape)
-        return create_state(jax.random.key(seed), images, model=self._model, optimizer=self._optimizer)
+    def _compile(self, carry: Carry, call: Call) -> None:
+        """Compiles the call ahead of its first use, to learn whether it fits in memory."""
+        memory = self.call.lower(carry, call).compile().memory_analysis()
+        check_memory(memory.argument_size_in_bytes + memory.temp_size_in_bytes, "A training step")
+        self._has_compiled = True
 
     def _inputs(self, key: jax.Array, images: jax.Array) -> jax.Array:
         images = images.astype(jnp.float32)
-        return self._normalize(self._augment(key, images) if self._augment else images)
+        return self.normalize(self.augment(key, images) if self.augment else images)
 
-    def take_steps(self, carry: Carry, call: Call) -> Carry:
+    def _take_steps(self, carry: Carry, call: Call) -> Carry:
         """One call, as a pure function on one device."""
 
         def step(number: Any, carry: Carry) -> Carry:
@@ -176,14 +192,21 @@ class Trainer:
                 carry.state,
                 call.images[batch],
                 call.labels[batch],
-                model=self._model,
-                optimizer=self._optimizer,
-                loss=self._loss,
+                model=self.model,
+                optimizer=self.optimizer,
+                loss=self.loss,
                 augment=self._inputs,
                 auxiliary_weight=self.recipe.auxiliary_weight,
                 accumulate=self.recipe.accumulate,
-                unroll=not self._loops,
+                unroll=not self.loops,
             )
             return Carry(state, optax.tree.add(carry.sums, metrics))
 
         return step(0, carry) if len(call.indices) == 1 else lax.fori_loop(0, call.steps, step, carry)
+
+    def _take_steps_batched(self, carries: list[Carry], call: Call) -> list[Carry]:
+        def take(carry: Carry, indices: np.ndarray) -> Carry:
+            return self._take_steps(carry, call._replace(indices=indices))
+
+        stacked = jax.vmap(take)(jax.tree.map(lambda *leaves: jnp.stack(leaves), *carries), call.indices)
+        return [jax.tree.map(lambda leaf, run=run: leaf[run], stacked) for run in range(len(carries))]

@@ -4,16 +4,18 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-import flax.linen as nn
 import jax
 import numpy as np
 
+from cnnlab import files
 from cnnlab.data import ArraySplit, Dataset, augment
 from cnnlab.devices import on_writer
 from cnnlab.errors import UsageError
 from cnnlab.files import Location
-from cnnlab.inference import Scores, score, split_logits
-from cnnlab.training.run_folder import OWN_NAMES, RunFolder
+from cnnlab.inference import Answers, Scores, member_logits, split_answers
+from cnnlab.plans.entries import Entry, Model
+from cnnlab.records import RunFolder
+from cnnlab.workflows.arguments import load
 from cnnlab.workflows.runs import Run
 from cnnlab.workflows.train import train
 
@@ -34,8 +36,8 @@ class Boosted:
 
 
 def boost(
-    model: str | nn.Module,
-    data: Dataset,
+    model: Model | Entry,
+    data: Location | Dataset = "mnist_5k",
     *,
     copies: int = 9,
     workdir: Location | None = None,
@@ -48,39 +50,42 @@ def boost(
     drawn from the training split and `copies` distorted copies of it. All take as many steps as the first.
     `arguments` are those of `train`, with no validation slice.
     """
+    data = load(data, arguments.pop("data_dir", None), arguments.pop("data_options", None))
+    data = dataclasses.replace(data, validation=None).with_train_size(
+        arguments.pop("train_size", None) or 1.0
+    )
     if not isinstance(data.train, ArraySplit):
         raise UsageError("Boosting needs a data set that is held in memory, such as mnist.")
     if workdir is not None:
         on_writer(lambda: _check_folder(RunFolder(workdir)))
-    seed, arguments = arguments.get("seed", 0), arguments | {"validation_size": 0}
+    seed, arguments = arguments.get("seed") or 0, arguments | {"validation_size": 0}
     runs = [train(model, data, workdir=workdir and Path(workdir, "first"), **arguments)]
-    arguments |= {"epochs": None, "steps": runs[0].result["steps"]}
+    arguments |= {"epochs": None, "compute": None, "steps": runs[0].result["steps"]}
     pool = _with_distorted_copies(data.train, copies, seed)
 
     def add_member(name: str, chosen: np.ndarray) -> None:
         if len(chosen):
-            filtered = dataclasses.replace(data, train=pool.take(chosen))
+            filtered = dataclasses.replace(data, train=pool.take(chosen), carved=False)
             runs.append(train(model, filtered, workdir=workdir and Path(workdir, name), **arguments))
 
-    first = split_logits(runs[0].classifier, pool).argmax(axis=-1)
+    first = split_answers(runs[0].classifier, pool).predicted
     hits, misses = (
         np.random.RandomState(seed).permutation(np.flatnonzero(mask))
         for mask in (first == pool.labels, first != pool.labels)
     )
     half = min(len(hits), len(misses))
     add_member("second", np.concatenate([hits[:half], misses[:half]]))
-    add_member("third", np.flatnonzero(first != split_logits(runs[-1].classifier, pool).argmax(axis=-1)))
-    outputs = np.sum([split_logits(run.classifier, data.test) for run in runs], axis=0)
-    boosted = Boosted(tuple(runs), score(outputs, data.test.labels))
+    add_member("third", np.flatnonzero(first != split_answers(runs[-1].classifier, pool).predicted))
+    sums = (batch.sum(axis=1) for batch in member_logits([run.classifier for run in runs], data.test))
+    boosted = Boosted(tuple(runs), Answers.of(sums, data.test.labels).scores())
     if workdir is not None:
         on_writer(lambda: RunFolder(workdir).finish(boosted.result))
     return boosted
 
 
 def _check_folder(folder: RunFolder) -> None:
-    taken = [name for name in ("config.json", *OWN_NAMES) if (folder.path / name).exists()]
-    if taken and (taken != ["result.json"] or "members" not in (folder.result() or {})):
-        raise UsageError(f"{folder.path} holds {taken[0]} but no boosted run. Use another workdir.")
+    is_boosted = "members" in (folder.result() or {})
+    files.refuse_others(folder.path, "boosted run", own=["result.json"] if is_boosted else [])
 
 
 def _with_distorted_copies(split: ArraySplit, copies: int, seed: int) -> ArraySplit:

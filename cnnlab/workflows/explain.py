@@ -3,20 +3,21 @@
 import dataclasses
 import html
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from cnnlab import files
 from cnnlab.analysis.findings import Findings, fitted, gather
-from cnnlab.data import DATASET_NAMES, Dataset, Split, load_dataset, load_test_split
+from cnnlab.data import Dataset, Split, load_dataset
 from cnnlab.errors import UsageError
 from cnnlab.files import Location
 from cnnlab.inference import Classifier
 from cnnlab.inference.classifier import Picture
 from cnnlab.report.explanation_page import explanation_page
-from cnnlab.training.run_folder import RunFolder
-from cnnlab.workflows.runs import Run, load_run, own_dataset
+from cnnlab.workflows.runs import Run, own_dataset, recorded_run, unseen_split
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -40,53 +41,41 @@ def explain(
     image: Picture | None = None,
     output: Location | None = None,
     data_dir: Location | None = None,
+    data_options: Mapping[str, Any] | None = None,
     name: str | None = None,
 ) -> Explanation:
     """Shows a classifier's learning curves, mistakes, filters, feature maps, saliency and Grad-CAM.
 
     Args:
         source: a run, its folder, or any classifier, such as `load_pretrained` gives.
-        data: the test images, as for `evaluate`. By default a run's own, if they have a name or lie in
-            the current folder. Without any, the page has no confusions and no mistakes.
+        data: the test images, as for `evaluate`. By default a run's own, if they are still where
+            they were. Without any, the page has no confusions and no mistakes.
         image: the picture to follow through the network; by default the first test image, else a sample.
         output: where to save the page.
         name: what the page calls the network.
     """
     if isinstance(source, str | os.PathLike):
-        source = recorded_run(source, load_run(source))
+        source = recorded_run(source)
     if isinstance(source, Run):
-        classifier, history, name = source.classifier, source.history, name or source.result.get("model")
-        data = data or _data_of(source)
+        classifier, history, result = source.classifier, source.history, source.result
+        name = name or result["model"]
+        data = data or own_dataset(source, data_dir)
     elif isinstance(source, Classifier):
-        classifier, history = source, []
+        classifier, history, result = source, [], {}
     else:
         raise UsageError(f"explain takes a run, its folder or a classifier, not a {type(source).__name__}.")
 
-    split = None
-    if data is not None:
-        names, ids = classifier.class_names, classifier.class_ids
-        split = load_test_split(data, data_dir, names, ids, trained_on=classifier.trained_on)
+    split, left_out = (None, 0) if data is None else unseen_split([classifier], data, data_dir, data_options)
     pixels, about = _choose_image(classifier, image, split)
-    findings = gather(classifier, pixels, split)
+    findings = gather(classifier, pixels, split, left_out)
     dataset = data.name if isinstance(data, Dataset) else Path(data or "").name or str(data)
-    page = explanation_page(findings, history, name or type(classifier.model).__name__, dataset, about)
+    page = explanation_page(
+        findings, history, name or type(classifier.model).__name__, dataset, about, result
+    )
     explanation = Explanation(page, findings)
     if output is not None:
         explanation.save(output)
     return explanation
-
-
-def recorded_run(workdir: Location, classifier: Classifier) -> Run:
-    """A run folder's records, around its classifier. An unfinished run has only its model's name."""
-    folder = RunFolder(workdir)
-    result = folder.result() or {"model": folder.config()["settings"]["model"]}
-    return Run(classifier, result, folder.history(), folder.path)
-
-
-def _data_of(run: Run) -> str | None:
-    if run.workdir:
-        return own_dataset(run.workdir)
-    return run.result["dataset"] if run.result["dataset"] in DATASET_NAMES else None
 
 
 def _choose_image(

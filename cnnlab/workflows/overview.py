@@ -1,4 +1,4 @@
-"""Tables that describe networks without running them."""
+"""Describes networks and recipes without running them."""
 
 import contextlib
 from collections.abc import Mapping
@@ -8,11 +8,13 @@ import flax.linen as nn
 
 from cnnlab import models
 from cnnlab.analysis.summary import summarize
+from cnnlab.data import Dataset
 from cnnlab.errors import ModelError, UsageError
+from cnnlab.plans import networks
+from cnnlab.plans.entries import Entry
 from cnnlab.report.grid import Grid
 from cnnlab.report.networks import catalog_grid, layer_grid
-from cnnlab.workflows.entries import Entry
-from cnnlab.workflows.user_code import user_module
+from cnnlab.training import Recipe, get_recipe
 
 USER_IMAGE, USER_CLASSES = (32, 32, 3), 10
 
@@ -25,15 +27,14 @@ def layer_table(
     options: Mapping[str, Any] | None = None,
 ) -> Grid:
     """A network layer by layer, by default on the input of its paper."""
-    entry, options = Entry(model), dict(options or {})
-    side, _, usual_channels = USER_IMAGE if entry.kind == "user" else models.describe(str(model)).image_shape
+    entry, options, source = Entry(model), dict(options or {}), networks.load_source(model)
+    side, _, usual_channels = models.describe(source).image_shape if isinstance(source, str) else USER_IMAGE
     side = image_size or side
-    if entry.kind == "user":
-        module = user_module(model, options, num_classes=num_classes or USER_CLASSES, image_size=side)
+    if isinstance(source, str):
+        module = models.create_model(source, **{"num_classes": num_classes, "image_size": side, **options})
     else:
-        module = models.create_model(
-            entry.name, **{"num_classes": num_classes, "image_size": side, **options}
-        )
+        names = [str(number) for number in range(num_classes or USER_CLASSES)]
+        module, _ = networks.build_network(source, options, names, side, "float32")
     shape = side, side, channels or usual_channels
     title = entry.name + (", small form," if models.form(module) == "small" else "")
     try:
@@ -53,3 +54,12 @@ def catalog_table(name: str | None = None, image_size: int | None = None) -> Gri
         with contextlib.suppress(UsageError):
             counts[info.name] = models.count(models.create_model(info.name, image_size=image_size), shape)
     return catalog_grid(infos, counts, models.model_options(name) if name else None)
+
+
+def recipe_of(model: str, name: str | None, dataset: Dataset | None) -> Recipe:
+    """The named recipe that a model would get in a run of its own."""
+    if networks.is_pretrained(model):
+        return get_recipe("head" if name in (None, "default") else name, None, dataset)
+    names = dataset.class_names if dataset else networks.DIGITS
+    family = models.identify(networks.build_network(networks.load_source(model), {}, names, USER_IMAGE[0])[0])
+    return get_recipe(name or "default", family.name if family else None, dataset)

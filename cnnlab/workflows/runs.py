@@ -1,27 +1,22 @@
 """Trained runs: opening them again, and scoring them."""
 
-import contextlib
 import dataclasses
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import flax.linen as nn
-import jax.numpy as jnp
-from flax.traverse_util import flatten_dict
+import numpy as np
 
 from cnnlab import inference
-from cnnlab.data import DATASET_NAMES, Dataset, Preprocessing, load_dataset, load_test_split
-from cnnlab.errors import UsageError, check_choice
+from cnnlab.console import counted, note
+from cnnlab.data import DATASET_NAMES, Dataset, Split, load_dataset, load_test_split
+from cnnlab.errors import UsageError
 from cnnlab.files import Location
 from cnnlab.inference import Classifier, Scores
-from cnnlab.models import create_model
-from cnnlab.training.checkpoints import DamagedCheckpointError
-from cnnlab.training.progress import note
-from cnnlab.training.run_folder import RunFolder
-from cnnlab.training.step import variable_shapes
-from cnnlab.workflows.setup import DTYPES
-from cnnlab.workflows.user_code import as_stored, user_module
+from cnnlab.plans.entries import Model
+from cnnlab.plans.stored import is_recorded_model, stored_classifier, stored_dataset
+from cnnlab.records import RunFolder
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -34,87 +29,103 @@ class Run:
     workdir: Path | None
 
 
-def load_run(workdir: Location, model: str | nn.Module | None = None, dtype: str | None = None) -> Classifier:
-    """The classifier in a run folder, with the weights of its newest checkpoint.
+type Trained = Run | Classifier | Location
 
-    Nothing that the folder names is imported or run. So for a run of your own module, pass `model` again.
-    `dtype` is the precision to compute in; by default that of the training.
+
+def load_run(workdir: Location, model: Model | None = None, dtype: str | None = None) -> Classifier:
+    """The classifier in a run folder.
+
+    Args:
+        workdir: the run folder. Nothing that it names is imported or run.
+        model: for a run of your own module, that module again. One that computes something else is refused.
+        dtype: the precision to compute in; by default that of the training.
     """
+    return stored_classifier(RunFolder(workdir), model, dtype)
+
+
+def recorded_run(workdir: Location, model: Model | None = None, dtype: str | None = None) -> Run:
+    """A run folder's records around its classifier. An unfinished run's result has only its settings."""
     folder = RunFolder(workdir)
-    config, steps = folder.config(), folder.checkpoints.steps()
-    settings, preprocessing = config["settings"], Preprocessing(**config["preprocessing"])
-    dtype = dtype or settings["dtype"]
-    check_choice("dtype", dtype, DTYPES)
-    if model is not None:
-        offered = {"num_classes": len(config["class_names"]), "image_size": max(preprocessing.size)}
-        options = settings["options"] if config["architecture"] is None else {}
-        if isinstance(model, nn.Module):  # Its own values are whole, where the stored ones may be names.
-            options = {key: x for key, x in options.items() if x != as_stored(getattr(model, key, None))}
-        module = user_module(model, options, dtype=getattr(jnp, dtype), **offered)
-    elif config["architecture"]:
-        module = create_model(**config["architecture"], dtype=dtype)
-    else:
-        raise UsageError(
-            f"{folder.path} is a run of your own model {settings['model']!r}, and holds no code. "
-            "Pass the model again: --model=file.py:Name, or load_run(path, model)."
-        )
-    if not steps:
-        first = "Delete its result.json, and run" if folder.result() else "Run"
-        raise UsageError(f"{folder.path} has no checkpoint. {first} the command that began it again.")
-    try:
-        variables = folder.checkpoints.restore(steps[-1])["variables"]
-    except DamagedCheckpointError as error:
-        raise UsageError(
-            f"{error} Restore it, or delete result.json and train again from the one before."
-        ) from error
-    if (folder.result() or {}).get("status") not in ("ok", "chance"):
-        note(f"{folder.path} has not finished. These are its weights at step {steps[-1]}.")
-    if model is not None:
-        _check_fit(module, variables, preprocessing, folder.path)
-    return Classifier(
-        module, variables, preprocessing, tuple(config["class_names"]), (), settings["data_fingerprint"]
-    )
-
-
-def own_dataset(workdir: Location) -> str | None:
-    """The data set of a run: a named one, or a folder or file of its name here, with its very test split."""
-    config = RunFolder(workdir).config()
-    name, test_hash = config["dataset"], config["settings"]["data_fingerprint"].rpartition("-")[2]
-    if name in DATASET_NAMES or name.startswith("tfds:"):
-        return name
-    with contextlib.suppress(UsageError):
-        if load_dataset(Path(Path(name).name)).test.fingerprint.startswith(test_hash):
-            return name
-    return None
-
-
-def _check_fit(model: nn.Module, variables: Any, preprocessing: Preprocessing, path: Path) -> None:
-    wanted, stored = (
-        {name: leaf.shape for name, leaf in flatten_dict(tree, sep="/").items()}
-        for tree in (variable_shapes(model, preprocessing.shape), variables)
-    )
-    for name in {**wanted, **stored}:
-        if wanted.get(name) != stored.get(name):
-            raise UsageError(
-                f"This is not the model that {path} trained: {name} is {wanted.get(name, 'absent')} "
-                f"in the model and {stored.get(name, 'absent')} in the checkpoint."
-            )
+    config = folder.config()
+    result = folder.result() or {"model": config["settings"]["model"], "settings": config["settings"]}
+    result["format_version"] = config["format_version"]  # That in which its log began.
+    return Run(load_run(workdir, model, dtype), result, folder.history(), folder.path)
 
 
 def evaluate(
-    classifiers: Classifier | Sequence[Classifier],
-    dataset: Location | Dataset,
+    classifiers: Trained | Sequence[Trained],
+    dataset: Location | Dataset | None = None,
     data_dir: Location | None = None,
     *,
     crops: int = 1,
     batch_size: int | None = None,
+    data_options: Mapping[str, Any] | None = None,
 ) -> Scores:
-    """Scores a classifier or an ensemble on a data set's test split. Classes are matched by name."""
-    members = [classifiers] if isinstance(classifiers, Classifier) else list(classifiers)
-    if not members:
-        raise UsageError("There is no classifier to evaluate.")
-    first = members[0]
-    split = load_test_split(
-        dataset, data_dir, first.class_names, first.class_ids, trained_on=first.trained_on
+    """Scores a trained network or an ensemble on a data set's test split. Classes are matched by name.
+
+    Images that any member was trained or validated on are left out, and counted in `Scores.left_out`.
+
+    Args:
+        classifiers: a run, its folder or a classifier, or a list of them.
+        dataset: what `load_dataset` takes, with `data_dir` and `data_options`; by default the first run's.
+        crops: the views of each image: 1, 2 (with its mirror) or 10.
+        batch_size: images at a time. It changes no score.
+    """
+    given = (
+        classifiers
+        if isinstance(classifiers, Sequence) and not isinstance(classifiers, str)
+        else [classifiers]
     )
-    return inference.evaluate(members, split, crops, batch_size)
+    members = [recorded_run(each) if isinstance(each, str | os.PathLike) else each for each in given]
+    if not members or not all(isinstance(member, Run | Classifier) for member in members):
+        raise UsageError("evaluate takes a run, its folder or a classifier, or a list of them.")
+    if dataset is None and (dataset := own_dataset(members[0], data_dir)) is None:
+        raise UsageError("Name the images to score on with --dataset.")
+    networks = [member.classifier if isinstance(member, Run) else member for member in members]
+    if isinstance(dataset, str) and dataset in DATASET_NAMES:
+        dataset, data_options = load_dataset(dataset, data_dir, **(data_options or {})), None
+    for member in members:
+        if isinstance(member, Run) and member.workdir and isinstance(dataset, Dataset):
+            _check_model(member, dataset)
+    split, left_out = unseen_split(networks, dataset, data_dir, data_options)
+    return dataclasses.replace(inference.evaluate(networks, split, crops, batch_size), left_out=left_out)
+
+
+def own_dataset(run: Run | Classifier, data_dir: Location | None) -> Dataset | None:
+    """The data that a run was trained on, if it can be found."""
+    if isinstance(run, Classifier):
+        return None
+    if run.workdir:
+        return stored_dataset(RunFolder(run.workdir).config(), data_dir)
+    return load_dataset(run.result["dataset"], data_dir) if run.result["dataset"] in DATASET_NAMES else None
+
+
+def unseen_split(
+    members: Sequence[Classifier],
+    data: Location | Dataset,
+    data_dir: Location | None,
+    data_options: Mapping[str, Any] | None,
+) -> tuple[Split, int]:
+    """The test images that no member has seen, and how many others there were."""
+    first = members[0]
+    hashes = [member.seen for member in members if member.seen is not None]
+    split, left_out = load_test_split(
+        data,
+        data_dir,
+        first.class_names,
+        first.class_ids,
+        seen=np.concatenate(hashes) if hashes else None,
+        trained_on=[member.trained_on for member in members if member.trained_on],
+        **(data_options or {}),
+    )
+    if left_out:
+        note(f"Left out {counted(left_out, 'image')} that the model was trained or validated on.")
+    return split, left_out
+
+
+def _check_model(run: Run, dataset: Dataset) -> None:
+    """A user's model of format 1 is checked on its own data, which `load_run` does not download."""
+    folder = RunFolder(str(run.workdir))
+    config = folder.config()
+    if config["fingerprints"] is None and config["architecture"] is None:
+        is_recorded_model(folder, run.classifier.model, dataset)

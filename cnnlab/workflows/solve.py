@@ -100,7 +100,9 @@ def solve(
             "Lower the learning rate, or scale the pixels down."
         )
     variables, names = {"params": descent.params}, dataset.class_names
-    classifier = Classifier(network, variables, preprocessing, names, trained_on=dataset.fingerprint())
+    classifier = Classifier(
+        network, variables, preprocessing, names, trained_on=dataset.fingerprint(), seen=dataset.seen()
+    )
     return Solution(classifier, descent.losses, inference.evaluate(classifier, dataset.test), descent.stop)
 
 

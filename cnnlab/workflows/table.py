@@ -1,76 +1,46 @@
-"""A comparison's folder: the list of its rows, and the tables that are built from their records."""
+"""`cnnlab.load_comparison`: a table from the records of its runs."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 
-from cnnlab import files
-from cnnlab.analysis.comparison import Comparison, Row
-from cnnlab.errors import UsageError, check_choice
+from cnnlab.analysis.comparison import Row
+from cnnlab.errors import check_choice
 from cnnlab.files import Location
-from cnnlab.report.comparison_page import write_comparison_report
-from cnnlab.report.grid import Grid
-from cnnlab.report.tables import comparison_csv, comparison_grid
-from cnnlab.training.run_folder import RunFolder, read_versioned
-
-MANIFEST = "comparison.json"
-OUTPUTS = ("table.csv", "table.md", "table.tex", "report.html")
-
-
-@dataclasses.dataclass(frozen=True)
-class Table(Comparison):
-    """A `Comparison` that prints itself, in a notebook too, and saves itself."""
-
-    workdir: Path | None = None
-
-    @property
-    def grid(self) -> Grid:
-        return comparison_grid(self)
-
-    def __str__(self) -> str:
-        return str(self.grid)
-
-    def _repr_html_(self) -> str:
-        return self.grid._repr_html_()
-
-    def save(self, folder: Location) -> None:
-        """Writes table.csv, table.md, table.tex, and report.html with its figures."""
-        folder = Path(folder).expanduser()
-        files.write_text(folder / "table.csv", comparison_csv(self))
-        files.write_text(folder / "table.md", self.grid.markdown())
-        files.write_text(folder / "table.tex", comparison_grid(self, brief=True).latex())
-        with files.writing(folder / "report.html"):
-            write_comparison_report(self, folder)
-
-
-def check_folder(folder: Path, fingerprint: str) -> None:
-    """Refuses a folder that holds anything but a comparison on this data."""
-    if (folder / MANIFEST).exists():
-        if read_versioned(folder / MANIFEST)["data_fingerprint"] != fingerprint:
-            raise UsageError(
-                f"{folder} holds a comparison on other data: the images, labels, class names or the "
-                "validation_size have changed. Use another --workdir."
-            )
-    elif taken := [name for name in ("config.json", *OUTPUTS) if (folder / name).exists()]:
-        raise UsageError(f"{folder} holds {taken[0]} but no comparison. Use another --workdir.")
+from cnnlab.records import RunFolder, Store
+from cnnlab.records.comparison_folder import read_manifest
+from cnnlab.report.table import Table
 
 
 def load_comparison(workdir: Location, baseline: str | None = None) -> Table:
-    """Builds a comparison's table again from the records of its runs, without training or data."""
+    """Builds a comparison's table again from the records of its runs, without training or data.
+
+    Args:
+        workdir: the comparison's folder.
+        baseline: the label of another row to judge the others against.
+    """
     folder = Path(workdir).expanduser()
-    if not (folder / MANIFEST).exists():
-        raise UsageError(f"{folder} has no {MANIFEST}. Give the --workdir of a comparison.")
-    manifest = read_versioned(folder / MANIFEST)
+    manifest = read_manifest(folder)
     rows = []
-    for row in manifest["rows"]:
-        runs = [RunFolder(folder / row["folder"] / f"seed{seed}") for seed in range(manifest["seeds"])]
-        finished = {run: result for run in runs if (result := run.result())}
-        missing = (
-            f"{len(runs) - len(finished)} of {len(runs)} not finished" if len(finished) < len(runs) else None
-        )
-        histories = tuple(run.history() for run in finished)
-        rows.append(Row(row["label"], tuple(finished.values()), histories, row["failure"] or missing))
+    for listed in manifest["rows"]:
+        if listed["folder"] is None:
+            rows.append(Row(listed["label"], (), failure=listed["failure"] or "not finished"))
+            continue
+        runs = [RunFolder(folder / listed["folder"] / f"seed{seed}") for seed in range(manifest["seeds"])]
+        row = read_row(listed["label"], runs, listed["failure"])
+        rows.append(dataclasses.replace(row, tuned=listed.get("tuned", {})))
     if baseline is not None:
         check_choice("baseline", baseline, [row.label for row in rows])
+    baseline = baseline or manifest["baseline"]
     return Table(
-        manifest["dataset"], tuple(rows), baseline or manifest["baseline"], manifest["ranked"], folder
+        manifest["dataset"], tuple(rows), baseline, manifest["ranked"], folder, manifest.get("sweep")
     )
+
+
+def read_row(label: str, stores: Sequence[Store], failure: str | None) -> Row:
+    """The row of the runs that have ended."""
+    ended = {store: result for store in stores if (result := store.result())}
+    if not failure and len(ended) < len(stores):
+        failure = f"{len(stores) - len(ended)} of {len(stores)} not finished"
+    histories, mistakes = (store.history() for store in ended), (store.mistakes() for store in ended)
+    return Row(label, tuple(ended.values()), tuple(histories), failure, tuple(mistakes))

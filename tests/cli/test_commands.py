@@ -17,9 +17,10 @@ def test_train_evaluate_and_predict_on_a_folder(cnnlab, tmp_path):
     scores, result = (
         json.loads(path.read_text()) for path in (tmp_path / "scores.json", run / "result.json")
     )
-    assert scores == pytest.approx(
-        {key: result[key] for key in ("test_examples", "top1_error", "top5_error", "loss")}
-    )
+    assert scores.pop("left_out") == 24  # The folder holds the training images too.
+    assert {"top1_error", "loss", "balanced_error", "calibration_error"} < scores.keys()
+    for key, value in scores.items():
+        assert value == pytest.approx(result[key], abs=1e-4)
 
     rows = list(csv.DictReader(cnnlab(f"predict --run={run} --top_k=2 pictures/=1+1").out.splitlines()))
     assert list(rows[0]) == ["file", "rank", "index", "name", "probability"]

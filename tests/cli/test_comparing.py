@@ -1,4 +1,8 @@
 import csv
+import json
+import re
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -36,3 +40,39 @@ def test_the_default_line_up_learns(cnnlab, tmp_path):
     errors = {name: float(row["top1_error"]) for name, row in rows(tmp_path / "w").items()}
     assert list(errors) == FAMILIES
     assert max(errors[name] for name in FAMILIES[2:]) < errors["softmax"] < 15
+
+
+def test_flags_join_a_repeated_sweep_and_reach_single_rows(cnnlab, tmp_path):
+    tiny.write_folder(tmp_path / "pictures")
+    flags = "--sweep=learning_rate=0.1 --sweep=learning_rate=0.2 --model_option=mlp.hidden=4"
+    flags += " --recipe_option=softmax.learning_rate=0.3"
+    cnnlab(f"compare --models=mlp,softmax --dataset=pictures --seeds=1 --steps=2 {flags} --workdir=w")
+    parameters = {label: row["parameters"] for label, row in rows(tmp_path / "w").items()}
+    assert parameters == {"mlp learning_rate=0.1": "787", "mlp learning_rate=0.2": "787", "softmax": "579"}
+
+
+def test_the_manuals_se_resnet_is_compared_by_its_command(cnnlab, tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "blocks.md").read_text(encoding="utf-8")
+    (tmp_path / "se_resnet.py").write_text(
+        re.search(r"```python\n(# se_resnet.py.*?)```", page, re.DOTALL)[1]
+    )
+    command = re.search(r"^cnnlab (compare .*)", page, re.MULTILINE)[1]
+    tiny.write_folder(tmp_path / "pictures")
+    small = "--model_option=blocks=1,1 --model_option=width=0.25"
+    cnnlab(f"{command} {small} --dataset=pictures --seeds=1 --steps=2 --batch_size=8 --workdir=w")
+    plain, gated = rows(tmp_path / "w").values()
+    assert (plain["model"], gated["model"]) == ("resnet20", "SEResNet")
+    assert int(gated["parameters"]) - int(plain["parameters"]) == (5 + 8) + (18 + 24)
+    assert "differs" not in gated["notes"]
+
+
+def test_a_workdir_alone_continues_its_run(cnnlab, tmp_path):
+    tiny.write_folder(tmp_path / "pictures")
+    settings = "--model_option=hidden=5,4 --steps=8 --batch_size=8 --seed=3 --recipe_option=flip=true"
+    cnnlab(f"train --model=mlp --dataset=pictures {settings} --checkpoint_every=4 --workdir=w")
+    whole = json.loads((tmp_path / "w" / "result.json").read_text())
+    (tmp_path / "w" / "result.json").unlink()
+    shutil.rmtree(tmp_path / "w" / "checkpoints" / "8")
+    assert "continuing from step 4" in cnnlab("train --workdir=w").err
+    continued = json.loads((tmp_path / "w" / "result.json").read_text())
+    assert (continued["loss"], continued["settings"]) == (whole["loss"], whole["settings"])

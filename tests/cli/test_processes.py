@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import cnnlab
-from cnnlab.training.run_folder import RunFolder
+from cnnlab.records import RunFolder
 from tests import tiny
 
 TRAIN = [

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose
 
 from cnnlab.layers import TableConv, class_codes
-from cnnlab.models import activations, call_options, count, create_model
+from cnnlab.models import activations, count, create_model
 from cnnlab.models.parts import halve
 
 KEY = jax.random.key(0)
@@ -156,9 +156,3 @@ def test_activations_keep_the_order_of_the_calls_under_jit():
     named = jax.eval_shape(jax.jit(lambda x: activations(model, model.init(KEY, x), x)), images)
     assert list(named) == ["c1", "s2", "c3", "s4", "c5", "f6", "head"]
     assert named["c3"].shape == (1, 10, 10, 16)
-
-
-def test_call_options_follow_the_signature():
-    assert call_options(create_model("mlp"), True) == {"train": True}
-    assert call_options(nn.Dropout(0.5), True) == {"deterministic": False}
-    assert call_options(nn.Dense(2), True) == {}

@@ -1,48 +1,51 @@
 """Seeds that train side by side end as they would alone."""
 
-import functools
-
 import jax.numpy as jnp
 import optax
 import pytest
 
-import cnnlab
 from cnnlab.devices import Devices
-from cnnlab.training import seeds, trainer
-from cnnlab.training.journal import Journal, Saving
-from cnnlab.workflows.job import Job
-from cnnlab.workflows.setup import set_up
+from cnnlab.plans.fitting import create_loop, fit
+from cnnlab.records import RunFolder, RunInMemory
+from cnnlab.training import trainer
 from tests import tiny
 
-RECIPE = {"steps": 10, "batch_size": 8, "learning_rate": 0.02, "optimizer": "sgd"}
+BUDGET = {"steps": 10, "batch_size": 8}
 
 
-def job_for(model, saving=None, **parts):
-    entry = cnnlab.Entry(model, recipe_options=RECIPE, **parts)
-    return Job(set_up(entry, tiny.dataset(), "float32"), saving or Saving(), verbose=False)
+def plan_for(model):
+    return tiny.plan(model, recipe_options=BUDGET | {"learning_rate": 0.02, "optimizer": "sgd"})
+
+
+def trained(plan, seeds):
+    stores = {seed: RunInMemory() for seed in seeds}
+    list(fit(plan, stores, verbose=False))
+    return list(stores.values())
 
 
 @pytest.fixture(params=["batched", "threads"])
 def groups(request, monkeypatch):
     """Sends seeds down one of the two paths, and lists the seeds of each call."""
-    monkeypatch.setattr(seeds, "are_batched", lambda: request.param == "batched")
+    monkeypatch.setattr(trainer, "seeds_are_batched", lambda: request.param == "batched")
     if request.param == "threads":
         monkeypatch.setattr(trainer, "Devices", lambda single: Devices(single=True))
-    seen, advance = [], seeds.Together.advance
-    monkeypatch.setattr(seeds.Together, "advance", lambda *args: seen.append(args[2]) or advance(*args))
+    seen, advance = [], trainer.Trainer.advance
+    monkeypatch.setattr(trainer.Trainer, "advance", lambda *args: seen.append(args[2]) or advance(*args))
     return seen
 
 
-@pytest.mark.parametrize("model", [tiny.Small(), pytest.param("resnet8", marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize(
+    "model", [tiny.Small(), pytest.param("resnet8", marks=pytest.mark.slow)], ids=["own", "resnet8"]
+)
 def test_each_seed_ends_as_it_would_alone(model, groups):
-    job = job_for(model)
-    together = list(job.run_all(dict.fromkeys(range(3))))
+    plan = plan_for(model)
+    together = trained(plan, range(3))
     assert groups[0] == [0, 1, 2]
-    for seed, outcome in enumerate(together):
-        alone = job.run(seed, None)
-        tiny.assert_trees_equal(outcome.variables, alone.variables, 1e-4 * seeds.are_batched())
-        tiny.assert_trees_equal(outcome.history, alone.history, 1e-3 * seeds.are_batched())
-    assert together[0].history != together[1].history
+    for seed, run in enumerate(together):
+        [alone] = trained(plan, [seed])
+        tiny.assert_trees_equal(run.weights(), alone.weights(), 1e-4 * trainer.seeds_are_batched())
+        tiny.assert_trees_equal(run.history(), alone.history(), 1e-3 * trainer.seeds_are_batched())
+    assert together[0].history() != together[1].history()
 
 
 def test_a_seed_that_diverges_leaves_the_others_running(groups):
@@ -52,31 +55,37 @@ def test_a_seed_that_diverges_leaves_the_others_running(groups):
     def update(gradients, sign, params):
         return optax.tree.scale(-0.01 * jnp.sqrt(sign), gradients), sign
 
-    job = job_for(tiny.Linear(), optimizer=optax.GradientTransformation(init, update))
-    signs = [job.loop.trainer.start(seed).state.optimizer_state for seed in range(4)]
-    diverged = [outcome.result["status"] == "diverged" for outcome in job.run_all(dict.fromkeys(range(4)))]
+    plan = tiny.plan(
+        tiny.Linear(), recipe_options=BUDGET, optimizer=optax.GradientTransformation(init, update)
+    )
+    loop, _ = create_loop(plan, verbose=False)
+    signs = [loop.trainer.start(seed).state.optimizer_state for seed in range(4)]
+    diverged = [run.result()["status"] == "diverged" for run in trained(plan, range(4))]
     assert diverged == [sign < 0 for sign in signs]
     assert 0 < len(groups[-1]) == diverged.count(False) < 4
 
 
 def test_seeds_that_were_saved_at_different_steps_go_on(groups, tmp_path, monkeypatch):
-    job, save = job_for(tiny.Linear(), Saving(every_steps=4)), Journal.save
-    folders = {seed: tmp_path / str(seed) for seed in range(2)}
+    plan, save = plan_for(tiny.Linear()), RunFolder.save
 
-    def fail_between_seeds(journal, step, checkpoint):
-        if (step, journal.folder.path.name) == (8, "1"):
+    def folders():
+        return {seed: RunFolder(tmp_path / str(seed)) for seed in range(2)}
+
+    def fail_between_seeds(folder, step, checkpoint):
+        if (step, folder.path.name) == (8, "1"):
             raise KeyboardInterrupt
-        save(journal, step, checkpoint)
+        save(folder, step, checkpoint)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Journal, "save", fail_between_seeds)
-        list(job.run_all(folders))
-    for outcome, alone in zip(
-        job.run_all(folders), map(functools.partial(job.run, workdir=None), folders), strict=True
-    ):
-        tiny.assert_trees_equal(outcome.variables, alone.variables, 1e-5)
-        assert [record["step"] for record in outcome.history] == [record["step"] for record in alone.history]
+        patch.setattr(RunFolder, "save", fail_between_seeds)
+        list(fit(plan, folders(), checkpoint_every=4, verbose=False))
+    list(fit(plan, folders(), checkpoint_every=4, verbose=False))
+    for seed, folder in folders().items():
+        [alone] = trained(plan, [seed])
+        tiny.assert_trees_equal(folder.weights(), alone.weights(), 1e-5)
+        assert [line["step"] for line in folder.history()] == [line["step"] for line in alone.history()]
 
 
 def test_large_networks_train_one_seed_at_a_time(groups):
-    assert seeds.seeds_at_once(job_for(tiny.Linear()).loop.trainer, multiply_adds=10**11) == 1
+    loop, _ = create_loop(plan_for(tiny.Linear()), verbose=False)
+    assert loop.trainer.seeds_at_once(multiply_adds=10**11) == 1

@@ -3,25 +3,27 @@ import numpy as np
 import pytest
 
 import cnnlab
+from cnnlab.plans.fitting import create_loop, fit
+from cnnlab.records import RunInMemory
 from cnnlab.training import feeds
-from cnnlab.training.journal import Saving
-from cnnlab.training.loop import log_points
-from cnnlab.workflows.job import Job
-from cnnlab.workflows.setup import set_up
+from cnnlab.training.pacing import log_points
 from tests import tiny
 
 
-def job_for(model, **recipe):
-    entry = cnnlab.Entry(model, recipe_options={"epochs": 2, "batch_size": 16} | recipe)
-    return Job(set_up(entry, tiny.dataset(), "float32"), Saving(), verbose=False)
+def plan_for(model, **recipe):
+    return tiny.plan(model, recipe_options={"epochs": 2, "batch_size": 16} | recipe)
 
 
 def lowered(model, **recipe):
-    trainer = job_for(model, **recipe).loop.trainer
-    calls, call = [], trainer.call
-    trainer.call = lambda *arguments: calls.append(arguments)
-    trainer.advance(trainer.devices.replicate(trainer.start(0)), 0, 0, 1)
-    return call.lower(*calls[0]).as_text()
+    trainer = create_loop(plan_for(model, **recipe), verbose=False)[0].trainer
+    carry = trainer.devices.replicate(trainer.start(0))
+    return trainer.call.lower(carry, next(trainer._calls(0, 0, 1))).as_text()
+
+
+def weights(plan):
+    store = RunInMemory()
+    list(fit(plan, {0: store}, verbose=False))
+    return store.weights()
 
 
 def loops(text):
@@ -30,14 +32,15 @@ def loops(text):
 
 
 def test_training_and_evaluation_each_compile_once_for_all_seeds(caplog):
-    job = job_for(tiny.Small())  # 54 training images: neither the batch nor the devices divide them.
+    plan = plan_for(tiny.Small())  # 54 training images: neither the batch nor the devices divide them.
     with jax.log_compiles():
-        for seed in 0, 1:
-            job.run(seed, None)
+        list(fit(plan, {seed: RunInMemory() for seed in range(2)}, verbose=False))
     compiled = [
         record.getMessage() for record in caplog.records if "Finished XLA compilation" in record.getMessage()
     ]
-    assert len(compiled) == 3, compiled  # The first weights, the training call and the evaluation call.
+    assert len(compiled) == 4, (
+        compiled
+    )  # The first weights, the optimiser's first state, training and evaluation.
 
 
 def test_the_loop_on_a_cpu_holds_no_convolution():
@@ -53,16 +56,16 @@ def test_a_convolution_that_bypasses_ops_stays_out_of_loops():
 
 
 def test_a_stream_gives_the_run_that_resident_data_gives(monkeypatch):
-    resident = job_for(tiny.Linear()).run(0, None)
+    resident = weights(plan_for(tiny.Linear()))
     monkeypatch.setattr(feeds, "MOST_RESIDENT_BYTES", 0)
-    job = job_for(tiny.Linear())
-    assert isinstance(job.loop.trainer.feed, feeds.StreamFeed)
-    tiny.assert_trees_equal(job.run(0, None).variables, resident.variables, 1e-6)
+    plan = plan_for(tiny.Linear())
+    assert isinstance(create_loop(plan, verbose=False)[0].trainer.feed, feeds.StreamFeed)
+    tiny.assert_trees_equal(weights(plan), resident, 1e-6)
 
 
 def test_a_batch_that_the_devices_do_not_divide_is_refused():
     with pytest.raises(cnnlab.UsageError, match="batch size 10 cannot be divided among 4 devices"):
-        job_for("softmax", batch_size=10)
+        plan_for("softmax", batch_size=10)
 
 
 @pytest.mark.parametrize(

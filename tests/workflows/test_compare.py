@@ -7,9 +7,8 @@ import pytest
 
 import cnnlab
 from cnnlab import Entry, UsageError
+from cnnlab.report import table as table_module
 from cnnlab.training.loop import Loop
-from cnnlab.workflows import table as table_module
-from cnnlab.workflows.rows import settle_rows
 from tests import tiny
 
 DATA = tiny.dataset()
@@ -42,7 +41,10 @@ def test_rows_survive_failures_rebuild_from_records_and_are_not_trained_twice(tm
     assert (softmax["seeds"], softmax["parameters"], softmax["top1_error"]) == ("2", "579", "0.0")
     assert "test_compare.py, line" in broken["notes"]
     assert "KeyError" in broken["notes"]
-    assert (diverged["top1_error"], diverged["notes"]) == ("", "2 of 2 diverged; recipe differs (optimizer)")
+    assert (diverged["top1_error"], diverged["notes"]) == (
+        "",
+        "2 of 2 diverged; recipe differs (optimizer=own)",
+    )
 
     with pytest.raises(UsageError, match="steps was 12 and is now 13"):
         cnnlab.compare(rows, DATA, workdir=tmp_path, **SHORT | {"steps": 13})
@@ -56,30 +58,6 @@ def test_a_sweep_is_ranked_by_validation_error():
     data = dataclasses.replace(DATA, test=DATA.test.relabel((DATA.test.labels + 1) % 3))
     table = cnnlab.compare(tiny.Linear(), data, seeds=1, sweep={"learning_rate": [1e-9, 0.5]}, **SHORT)
     assert [row.label for row in table.rows] == ["Linear learning_rate=0.5", "Linear learning_rate=1e-09"]
-
-
-def settle(models, baseline=None, **shared):
-    return settle_rows(models, Entry("all", **shared), {}, baseline, DATA)
-
-
-def test_a_users_model_gets_the_baselines_recipe():
-    for models, baseline in (
-        (["mlp", "resnet20", tiny.Small()], "resnet20"),
-        ([tiny.Small(), "resnet20"], None),
-    ):
-        entries, _ = settle(models, baseline, recipe="paper", recipe_options={"epochs": 2})
-        [mine] = [entry for entry in entries if entry.kind == "user"]
-        assert mine.recipe == cnnlab.get_recipe("paper", "resnet20", DATA).override(epochs=2)
-
-
-def test_all_rows_share_one_validation_slice():
-    entries, _ = settle(["mlp", Entry("mlp", recipe="paper")])
-    assert [(entry.label, entry.recipe_options["validation_size"]) for entry in entries] == [
-        ("mlp", 0.1),
-        ("mlp (2)", 0.1),
-    ]
-    with pytest.raises(UsageError, match="share their splits"):
-        settle(["mlp", Entry("softmax", recipe_options={"validation_size": 5})])
 
 
 def test_boosting_trains_later_members_on_fewer_images_for_as_many_steps():

@@ -11,9 +11,7 @@ import pytest
 
 import cnnlab
 from cnnlab import UsageError, files
-from cnnlab.training import checkpoints
-from cnnlab.training.journal import Journal
-from cnnlab.workflows.runs import own_dataset
+from cnnlab.records import RunFolder, checkpoints
 from tests import tiny
 
 DATA = tiny.dataset()
@@ -21,19 +19,21 @@ DATA = tiny.dataset()
 
 def train(workdir, model=None, data=DATA, **options):
     options = {"steps": 20, "batch_size": 8, "learning_rate": 0.1, "checkpoint_every": 7} | options
+    if "optimizer" in options:
+        del options["learning_rate"]
     return cnnlab.train(model or tiny.Linear(), data, workdir=workdir, verbose=False, **options)
 
 
 def interrupted(monkeypatch, workdir, model=None, at=14, number=signal.SIGINT, **options):
-    save = Journal.save
+    save = RunFolder.save
 
-    def save_and_signal(journal, step, checkpoint):
-        save(journal, step, checkpoint)
+    def save_and_signal(folder, step, checkpoint):
+        save(folder, step, checkpoint)
         if step == at - 7:
             os.kill(os.getpid(), number)
 
     with monkeypatch.context() as patch, pytest.raises((KeyboardInterrupt, SystemExit)):
-        patch.setattr(Journal, "save", save_and_signal)
+        patch.setattr(RunFolder, "save", save_and_signal)
         train(workdir, model, **options)
     assert not (workdir / "result.json").exists()
 
@@ -64,7 +64,7 @@ def test_a_run_leaves_its_records(finished):
     )
     assert (result["top1_error"], result["validation_error"], result["status"]) == (0, 0, "ok")
     assert result["train_seconds"] * result["images_per_second"] == pytest.approx(20 * 8)
-    assert (config["format_version"], config["hardware"]["devices"]) == (1, 4)
+    assert (config["format_version"], config["hardware"]["devices"]) == (2, 4)
     assert config["settings"]["data_fingerprint"] == DATA.hold_out(0.1).fingerprint()
     assert [
         json.loads(line) for line in (finished.workdir / "metrics.jsonl").read_text().splitlines()
@@ -114,7 +114,7 @@ class Linear(tiny.Linear):
         ({"data": tiny.dataset(train=61)}, "the data has changed"),
         ({"data": dataclasses.replace(DATA, light_on_dark=True), "shift": 1}, "light_on_dark was False"),
         ({"model": Linear()}, "your model has changed"),
-        ({"optimizer": optax.sgd(0.1)}, "your optimizer has changed"),
+        ({"optimizer": optax.sgd(0.1)}, "optimizer was 'adamw' and is now 'own'"),
     ],
 )
 def test_another_run_in_a_used_folder_is_refused(finished, change, message):
@@ -140,14 +140,13 @@ def test_a_channel_first_array_is_one_picture(finished):
     assert finished.classifier.predict(image.transpose(2, 0, 1)) == finished.classifier.predict(image)
 
 
-def test_a_runs_folder_of_images_is_found_again_and_not_taken_for_its_namesake(tmp_path, monkeypatch):
+def test_a_runs_folder_of_images_is_found_again_and_not_taken_for_its_namesake(tmp_path):
     run = train(tmp_path / "run", data=tiny.write_folder(tmp_path / "cifar10"), steps=1)
     assert run.result["dataset"] == "./cifar10"
-    assert own_dataset(run.workdir) is None
-    monkeypatch.chdir(tmp_path)
-    assert own_dataset(run.workdir) == "./cifar10"
+    assert cnnlab.evaluate(run).test_examples == 6
     tiny.write_folder(tmp_path / "cifar10", size=9)
-    assert own_dataset(run.workdir) is None
+    with pytest.raises(UsageError, match="Name the images"):
+        cnnlab.evaluate(run)
 
 
 def test_writing_goes_through_a_link(tmp_path):
@@ -234,7 +233,7 @@ def test_a_run_that_fails_before_saving_does_not_block_its_folder(tmp_path, monk
     def fail(*arguments):
         raise UsageError("a broken file")
 
-    monkeypatch.setattr(Journal, "resume", fail)
+    monkeypatch.setattr(RunFolder, "resume", fail)
     with pytest.raises(UsageError, match="a broken file"):
         train(tmp_path)
     assert not list(tmp_path.glob("[!.]*"))

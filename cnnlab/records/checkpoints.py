@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from flax.serialization import to_state_dict
 
 from cnnlab import files
 from cnnlab.errors import UsageError
@@ -15,6 +16,7 @@ from cnnlab.errors import UsageError
 KEPT = 2
 METADATA_BYTES = 2**20
 CHECKSUMS = "checksums.json"
+COMMIT_MARK = "commit_success.txt"
 
 
 class DamagedCheckpointError(UsageError):
@@ -32,9 +34,10 @@ class Checkpoints:
         return sorted(int(folder.name) for folder in self.path.glob("*") if folder.name.isdecimal())
 
     def save(self, step: int, tree: dict[str, Any]) -> None:
+        """Tuples in the tree are saved as dictionaries; `flax.serialization.from_state_dict` undoes that."""
         draft = self.path / f"{step}.draft-tmp"
         self._remove_unfinished()
-        tree = jax.tree.map(np.asarray, tree)
+        tree = jax.tree.map(np.asarray, to_state_dict(tree))
         size = sum(leaf.nbytes for leaf in jax.tree.leaves(tree)) + METADATA_BYTES
         try:
             # Asked first, since Orbax's threads print pages of tracebacks when they meet a full disk.
@@ -42,6 +45,7 @@ class Checkpoints:
                 raise OSError(f"the disk has no room for {size / 2**20:.0f} MiB")
             with _checkpointer() as checkpointer:
                 checkpointer.save(draft, tree)
+            (draft / COMMIT_MARK).write_text("")  # Orbax puts the folder's absolute path in it.
             saved = (file for file in draft.rglob("*") if file.is_file())
             files.write_json(
                 draft / CHECKSUMS, {file.relative_to(draft).as_posix(): _sha256(file) for file in saved}
@@ -78,7 +82,10 @@ class Checkpoints:
 
     def _remove_unfinished(self) -> None:
         for folder in self.path.glob("*-tmp*"):
-            shutil.rmtree(folder)
+            if folder.is_symlink():
+                folder.unlink()
+            else:
+                shutil.rmtree(folder)
 
 
 def _checkpointer() -> Any:

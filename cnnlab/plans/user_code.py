@@ -1,46 +1,17 @@
 """From "file.py:Name" or "package.module:Name" to the user's linen module."""
 
 import importlib
-import inspect
-import json
 import sys
+import traceback
 import types
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-
-import flax.linen as nn
 
 from cnnlab.errors import UsageError, check_choice
 
 
-def user_module(model: str | nn.Module, options: Mapping[str, Any], **offered: Any) -> nn.Module:
-    """The module that the user gave or named. A class or function gets those of `offered` that it takes."""
-    maker = _import(model) if isinstance(model, str) else model
-    is_module = isinstance(maker, nn.Module)
-    if not callable(maker):
-        raise UsageError(f"{model} must be a linen module, its class, or a function that returns one.")
-    takes = inspect.signature(type(maker) if is_module else maker).parameters
-    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in takes.values()):
-        for option in options:
-            check_choice("model option", option, [name for name in takes if name not in ("parent", "name")])
-    if is_module:
-        return maker.clone(**options)
-    try:
-        module = maker(**{**{key: value for key, value in offered.items() if key in takes}, **options})
-    except TypeError as error:
-        raise UsageError(f"Cannot build {model}: {error}. Pass its arguments with --model_option.") from error
-    if not isinstance(module, nn.Module):
-        raise UsageError(f"{model} gives a {type(module).__name__}, not a flax.linen.Module.")
-    return module
-
-
-def as_stored(value: Any) -> Any:
-    """An option as a run's records hold it. Of a function or another object only its type's name is left."""
-    return json.loads(json.dumps(value, default=lambda each: type(each).__name__))
-
-
-def _import(spec: str) -> Any:
+def import_model(spec: str) -> Any:
+    """The module, class or function that "file.py:Name" or "package.module:Name" names."""
     where, _, name = spec.rpartition(":")
     if not where:
         raise UsageError(f"Name the module in the file too, as in {spec}:MyNet.")
@@ -54,6 +25,11 @@ def _import(spec: str) -> Any:
     try:
         module = _run_file(path) if where.endswith(".py") else importlib.import_module(where)
     except Exception as error:
+        if any(
+            Path(frame.filename).full_match("**/flax/nnx/**")
+            for frame in traceback.extract_tb(error.__traceback__)
+        ):
+            raise UsageError(f"{where} uses flax.nnx, and cnnlab takes flax.linen modules.") from error
         raise UsageError(f"Cannot import {where}: {type(error).__name__}: {error}") from error
     finally:
         if where.endswith(".py"):
@@ -62,6 +38,8 @@ def _import(spec: str) -> Any:
     own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
     if not hasattr(module, name):
         check_choice(f"name in {where}", name, own)
+    if not callable(getattr(module, name)):
+        raise UsageError(f"{spec} must be a linen module, its class, or a function that returns one.")
     return getattr(module, name)
 
 

@@ -1,14 +1,17 @@
 """Fine-tuning: a pretrained body under a new head."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import flax.linen as nn
 import jax
 import numpy as np
+from flax.traverse_util import flatten_dict
 from tqdm import tqdm
 
-from cnnlab.data import Split
+from cnnlab.data import Preprocessing, Split
+from cnnlab.errors import UsageError
 from cnnlab.inference import Classifier, Forward
 
 
@@ -33,6 +36,27 @@ def graft(pretrained: Mapping[str, Any], fresh: Mapping[str, Any]) -> dict[str, 
         | {name: tree for name, tree in fresh.get(collection, {}).items() if is_head(name)}
         for collection, layers in pretrained.items()
     }
+
+
+def check_fit(pretrained: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+    """Refuses a network, given by the shapes of its variables, whose body the weights do not fit."""
+    ours, theirs = (flatten_dict(tree, sep="/") for tree in (wanted, graft(pretrained, wanted)))
+    for name in ours | theirs:
+        if name not in ours or name not in theirs or ours[name].shape != theirs[name].shape:
+            raise UsageError(
+                f"These weights do not fit {name} under this image_size and these model options."
+            )
+
+
+def feature_count(variables: Mapping[str, Any]) -> int:
+    """How many numbers the body hands to the head."""
+    return len(variables["params"]["head"]["kernel"])
+
+
+def resized(preprocessing: Preprocessing, size: int) -> Preprocessing:
+    """The weights' preprocessing at another size, with the same margin around the crop."""
+    resize = preprocessing.resize and round(preprocessing.resize * size / preprocessing.height)
+    return dataclasses.replace(preprocessing, height=size, width=size, resize=resize)
 
 
 def feature_extractor(body: Classifier, verbose: bool) -> Callable[[Split], np.ndarray]:

@@ -18,6 +18,8 @@ LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "pil
 
 def command() -> str:
     """The command line of this process, without the folder of its script."""
+    if "ipykernel" in sys.modules:  # Nobody typed its arguments, which name a file in the home folder.
+        return "notebook"
     return shlex.join([Path(sys.argv[0]).name.replace("__main__.py", "cnnlab"), *sys.argv[1:]])
 
 

@@ -1,0 +1,188 @@
+"""Runs a plan for any number of seeds, which share its decoded data and its compiled steps."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cnnlab import ops
+from cnnlab.console import counted, note
+from cnnlab.data import prepare
+from cnnlab.devices import on_writer
+from cnnlab.inference import Answers, Forward, Scores, predict_logits
+from cnnlab.plans.plan import Plan
+from cnnlab.records import Store
+from cnnlab.records.formats import FORMAT_VERSION
+from cnnlab.records.provenance import command, environment
+from cnnlab.training.feeds import Feed, ResidentFeed, create_feed
+from cnnlab.training.loop import Loop, SeedRun, Variables
+from cnnlab.training.trainer import Trainer, devices_for
+from cnnlab.training.transfer import feature_extractor, graft
+
+FEATURES_AT_ONCE = 1024
+
+type Examine = Callable[[Variables], Answers]
+
+
+def fit(
+    plan: Plan, stores: Mapping[int, Store], checkpoint_every: int | None = None, verbose: bool = True
+) -> Iterator[dict[str, Any]]:
+    """Trains or continues the run of each seed, and gives its result. A finished run is only read.
+
+    Each store must be empty, or hold a run of this very plan.
+    """
+    results = on_writer(lambda: {seed: store.result() for seed, store in stores.items()})
+    if finished := [result for result in results.values() if result]:
+        note(f"{plan.label}: reusing {counted(len(finished), 'finished run')} of the same settings and code.")
+        yield from finished
+    waiting = [seed for seed, result in results.items() if not result]
+    if not waiting:
+        return
+    loop, examine = create_loop(plan, verbose)
+    loop = dataclasses.replace(loop, checkpoint_every=checkpoint_every)
+    groups = math.ceil(len(waiting) / loop.trainer.seeds_at_once(plan.facts["multiply_adds"]))
+    for group in np.array_split(waiting, groups):
+        claimed = {seed: stores[seed] for seed in group.tolist()}
+        with contextlib.ExitStack() as held:
+            on_writer(functools.partial(_claim, plan, claimed, held))
+            ended = [_finish(plan, run, examine) for run in loop.run(claimed, plan.label, verbose)]
+        yield from ended
+
+
+def create_loop(plan: Plan, verbose: bool) -> tuple[Loop, Examine]:
+    """The plan's loop, and the function that gives a trained network's answers on the test split."""
+    return _head_loop(plan, verbose) if plan.recipe.frozen_body else _whole_loop(plan)
+
+
+def _whole_loop(plan: Plan) -> tuple[Loop, Examine]:
+    dataset, recipe, preprocessing = plan.dataset, plan.recipe, plan.preprocessing
+    feed = create_feed(
+        prepare(dataset.train, preprocessing, recipe.crop), preprocessing, recipe, devices_for(recipe)
+    )
+    trainer = _trainer(
+        plan, feed, augment=plan.augment, normalize=preprocessing.normalize, loops=_may_loop(plan)
+    )
+    forward = Forward(plan.classifier({}).apply, preprocessing)
+    loop = Loop(trainer)
+    if plan.pretrained:
+        loop = dataclasses.replace(loop, begin=functools.partial(graft, plan.pretrained.variables))
+    if dataset.validation is not None:
+        held = prepare(dataset.validation, preprocessing)
+        loop = dataclasses.replace(loop, validate=lambda variables: forward.answers(variables, held).scores())
+    test = prepare(dataset.test, preprocessing)
+    return loop, lambda variables: forward.answers(variables, test, recipe.test_crops)
+
+
+def _head_loop(plan: Plan, verbose: bool) -> tuple[Loop, Examine]:
+    assert plan.pretrained
+    if verbose:
+        note(f"{plan.label}: the head alone is trained. --recipe=finetune trains every layer.")
+    dataset, classifier = plan.dataset, plan.classifier(plan.pretrained.variables)
+    extract = feature_extractor(dataclasses.replace(classifier, temperature=1.0, prior=None), verbose)
+
+    def answers(variables: Variables, features: np.ndarray, labels: np.ndarray) -> Answers:
+        head = variables["params"]["head"]
+        parts = np.array_split(features, math.ceil(len(features) / FEATURES_AT_ONCE))
+        return Answers.of((classifier.adjust(part @ head["kernel"] + head["bias"]) for part in parts), labels)
+
+    feed = ResidentFeed(extract(dataset.train), dataset.train.labels, plan.recipe, devices_for(plan.recipe))
+    loop = Loop(_trainer(plan, feed), complete=functools.partial(graft, classifier.variables))
+    if dataset.validation is not None:
+        held, labels = extract(dataset.validation), dataset.validation.labels
+        loop = dataclasses.replace(loop, validate=lambda variables: answers(variables, held, labels).scores())
+    return loop, functools.partial(answers, features=extract(dataset.test), labels=dataset.test.labels)
+
+
+def _trainer(plan: Plan, feed: Feed, **inputs: Any) -> Trainer:
+    needs_curvature = plan.settings["recipe"]["optimizer"] == "levenberg_marquardt"
+    parts = plan.first_state, plan.optimizer, plan.loss
+    return Trainer(
+        plan.trained, plan.recipe, plan.steps, feed, *parts, needs_curvature=needs_curvature, **inputs
+    )
+
+
+def _may_loop(plan: Plan) -> bool:
+    """Whether a compiled call may hold many steps. Only the user's code can bypass `cnnlab.ops`."""
+    if "model" not in plan.own:
+        return True
+    images = jax.ShapeDtypeStruct((2, *plan.preprocessing.shape), jnp.float32)
+    return not ops.is_slow_in_loops(functools.partial(predict_logits, plan.model), plan.shapes, images)
+
+
+def _claim(plan: Plan, stores: Mapping[int, Store], held: contextlib.ExitStack) -> None:
+    seen = plan.dataset.seen()
+    for seed, store in stores.items():
+        held.enter_context(store.claim(functools.partial(plan.config, seed), seen))
+
+
+def _finish(plan: Plan, run: SeedRun, examine: Examine) -> dict[str, Any]:
+    """Writes the result. The test split is scored once, here."""
+    result, predictions = _describe(plan, run.seed), None
+    answers = examine(run.variables) if run.variables else None
+    if answers and run.stays_finite(answers.losses, "test loss"):
+        last, scores, seconds = (
+            run.history[-1] if run.history else {},
+            answers.scores(),
+            run.clock.seconds_per_step,
+        )
+        result |= {
+            "train_seconds": seconds * plan.steps,
+            "images_per_second": plan.recipe.batch_size / seconds,
+            "train_error": last.get("train_error"),
+            "validation_error": last.get("validation_error"),
+            "validation_loss": last.get("validation_loss"),
+            **dataclasses.asdict(scores),
+            "class_recall": list(scores.class_recall),
+            "status": "chance" if is_at_chance(answers, is_balanced=plan.prior is not None) else "ok",
+        }
+        predictions = {"predicted": answers.predicted, "labels": answers.labels}
+    else:
+        result |= {"status": "diverged", "message": run.divergence}
+    on_writer(functools.partial(run.store.finish, result, predictions))
+    return result
+
+
+def _describe(plan: Plan, seed: int) -> dict[str, Any]:
+    examples = len(plan.dataset.train)
+    measured = ("train_seconds", "images_per_second", "train_error", "validation_error", "validation_loss")
+    return {
+        "format_version": FORMAT_VERSION,
+        "model": plan.name,
+        "dataset": plan.dataset.name,
+        "seed": seed,
+        "steps": plan.steps,
+        "epochs": round(plan.steps * plan.recipe.batch_size / examples, 2),
+        "train_examples": examples,
+        "classes": plan.dataset.num_classes,
+        **plan.facts,
+        **dict.fromkeys((*measured, *(field.name for field in dataclasses.fields(Scores)))),
+        "prior_corrected": plan.prior is not None,
+        "settings": plan.settings | {"seed": seed},
+        "command": command(),
+        **environment(),
+    }
+
+
+def is_at_chance(answers: Answers, is_balanced: bool) -> bool:
+    """Whether a constant answer would do about as well: within two standard errors.
+
+    That answer is the commonest class. A run that is corrected for the prior aims at the mean recall of the
+    classes, and is judged by it.
+    """
+    sizes = np.bincount(answers.labels)
+    sizes, scores = sizes[sizes > 0], answers.scores()
+    if is_balanced:
+        guess, accuracy = 1 / len(sizes), 1 - scores.balanced_error / 100
+        images = float(
+            len(sizes) ** 2 / (1 / sizes).sum()
+        )  # As many evenly spread images would tell as much.
+    else:
+        images = float(sizes.sum())
+        guess, accuracy = int(sizes.max()) / images, 1 - scores.top1_error / 100
+    return accuracy <= guess + min(2 * math.sqrt(guess * (1 - guess) / images), (1 - guess) / 4)

@@ -1,0 +1,164 @@
+"""From a name, a module or a maker of modules to the network for a data set, by the same rules for all."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+
+from cnnlab import models
+from cnnlab.devices import default_dtype
+from cnnlab.errors import UsageError, check_choice
+from cnnlab.files import as_stored
+from cnnlab.layers.arguments import is_module_class, parameters
+from cnnlab.models.factory import LARGEST_SMALL_IMAGE
+from cnnlab.plans.user_code import import_model
+
+DTYPES = ("float32", "bfloat16")
+DIGITS = tuple("0123456789")
+_FLAX_FIELDS = ("parent", "name")
+
+# A name of the catalog, a module, or a class or function that makes one.
+type Source = str | nn.Module | Callable[..., nn.Module]
+
+
+def is_pretrained(model: Any) -> bool:
+    """Whether a model is given as weights: a .safetensors file, a folder or a hub id."""
+    if not isinstance(model, str):
+        return False
+    return model.endswith(".safetensors") or ("/" in model and not _is_code(model))
+
+
+def load_source(model: Any) -> Source:
+    """The model as it was given, with "file.py:Name" replaced by what it names."""
+    return import_model(model) if isinstance(model, str) and _is_code(model) else model
+
+
+def _is_code(model: str) -> bool:
+    return not model.endswith(".safetensors") and (":" in model or model.endswith(".py"))
+
+
+def catalog_name(module: nn.Module) -> str | None:
+    """The name from which plain options rebuild this module; None if it holds code of the user's."""
+    info = models.identify(module)
+    if info is None or type(module) is not info.network:
+        return None
+    return None if any(map(callable, models.changed_options(module).values())) else info.name
+
+
+def option_names(source: Source) -> list[str] | None:
+    """The model options that a source takes; None if it takes any."""
+    if isinstance(source, str):
+        has_width = hasattr(models.describe(source).network, "width")
+        return [*models.model_options(source), *(["width"] if has_width else [])]
+    takes = parameters(type(source) if isinstance(source, nn.Module) else source)
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in takes.values()):
+        return None
+    return [name for name in takes if name not in _FLAX_FIELDS]
+
+
+def build_network(
+    source: Source,
+    arguments: Mapping[str, Any],
+    class_names: Sequence[str],
+    image_size: int,
+    dtype: str | None = None,
+    fit_family: bool = True,
+) -> tuple[nn.Module, str]:
+    """The module, and the precision in which it computes.
+
+    The data set fills in what its author left open: the number of classes and, for a network of a known
+    family, the small form and the codes of its classes.
+    """
+    if dtype is not None:
+        check_choice("dtype", dtype, DTYPES)
+    names, classes = option_names(source), len(class_names)
+    for option in arguments if names is not None else ():
+        check_choice("model option", option, names or ())
+
+    offered_dtype, is_open = None, True
+    if isinstance(source, str):
+        module = models.create_model(source, classes, **arguments)
+    elif isinstance(source, nn.Module):
+        module = source.clone(**arguments)
+        is_open = _is_default(module, "num_classes") and module.num_classes != classes
+    else:
+        module, offered_dtype = _make(source, arguments, classes, image_size, dtype)
+        is_open = is_module_class(source)
+
+    changes: dict[str, Any] = {}
+    if _is_default(module, "num_classes") and "num_classes" not in arguments:
+        changes["num_classes"] = classes
+    if fit_family and models.identify(module):
+        if is_open and image_size <= LARGEST_SMALL_IMAGE and _is_default(module, "form"):
+            changes["form"] = "small"
+        if tuple(class_names) != DIGITS and _is_default(module, "codes"):
+            changes["codes"] = "random"  # Pictures of digits are no codes for other classes.
+    precision = offered_dtype or "float32"
+    if "dtype" in module.__dataclass_fields__:
+        precision = dtype or offered_dtype or _precision(module.dtype, _is_default(module, "dtype"))
+        changes["dtype"] = getattr(jnp, precision)
+    given = {*arguments, *getattr(source, "keywords", ())} - {"dtype"}
+    return module.clone(**{key: value for key, value in changes.items() if key not in given}), precision
+
+
+def _make(
+    maker: Callable[..., Any], arguments: Mapping[str, Any], classes: int, image_size: int, dtype: str | None
+) -> tuple[nn.Module, str | None]:
+    """Calls a class or function with those of the data's facts that it takes. Gives any dtype it got."""
+    takes = parameters(maker)
+    offered: dict[str, Any] = {"num_classes": classes, "image_size": image_size}
+    precision = None
+    if "dtype" in takes:
+        declared = arguments.get("dtype", takes["dtype"].default)
+        declared = None if declared is inspect.Parameter.empty else declared
+        precision = dtype or _precision(declared, "dtype" not in arguments)
+        offered["dtype"] = getattr(jnp, precision)
+    try:
+        module = maker(**{key: value for key, value in offered.items() if key in takes} | dict(arguments))
+    except TypeError as error:
+        raise UsageError(
+            f"Cannot build the model: {error}. Pass its arguments with --model_option."
+        ) from error
+    if not isinstance(module, nn.Module):
+        raise UsageError(f"The model is a {type(module).__name__}, and cnnlab takes flax.linen modules.")
+    return module, precision
+
+
+def _precision(declared: Any, is_default: bool) -> str:
+    """The author's choice of dtype, or the backend's where the author made none."""
+    if declared is None or (is_default and jnp.dtype(declared) == jnp.float32):
+        return default_dtype()
+    return jnp.dtype(declared).name
+
+
+def _is_default(module: nn.Module, name: str) -> bool:
+    """Whether the module has this field, and has it as its class declares it."""
+    field = module.__dataclass_fields__.get(name)
+    return field is not None and as_stored(getattr(module, name)) == as_stored(field.default)
+
+
+def with_initialization(module: nn.Module, init: str, is_asked: bool) -> nn.Module:
+    """A network of a known family with the recipe's `init`, unless its author chose one and nobody asked."""
+    if models.identify(module) and (is_asked or module.initialization == "default"):
+        return module.clone(initialization=init)
+    return module
+
+
+def stored_options(module: nn.Module, source: Source, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """What sets the network apart from its class or its name, for the record. Defaults are left out."""
+    if catalog_name(module):
+        return as_stored(models.changed_options(module))
+    options = {
+        field.name: getattr(module, field.name)
+        for field in dataclasses.fields(module)
+        if field.name not in (*_FLAX_FIELDS, "num_classes", "dtype") and not _is_default(module, field.name)
+    }
+    if not isinstance(source, str | nn.Module | type):
+        takes = parameters(source)
+        for name, value in arguments.items():
+            if name not in takes or as_stored(value) != as_stored(takes[name].default):
+                options[name] = value
+    return as_stored(options)
