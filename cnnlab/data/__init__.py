@@ -4,8 +4,8 @@ from cnnlab.data import augment
 from cnnlab.data.augment import color_components
 from cnnlab.data.batches import evaluation_batches, prepare, training_batches
 from cnnlab.data.dataset import Dataset
-from cnnlab.data.images import find_images
-from cnnlab.data.loading import DATASET_NAMES, load_dataset
+from cnnlab.data.listing import find_images
+from cnnlab.data.loading import DATASET_NAMES, load_dataset, load_format_1
 from cnnlab.data.order import batch_indices
 from cnnlab.data.preprocessing import Preprocessing
 from cnnlab.data.splits import ArraySplit, LazySplit, Split
@@ -24,6 +24,7 @@ __all__ = [
     "evaluation_batches",
     "find_images",
     "load_dataset",
+    "load_format_1",
     "load_test_split",
     "prepare",
     "training_batches",

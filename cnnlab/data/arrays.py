@@ -4,36 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import psutil
 
 from cnnlab.errors import UsageError
 
 CHANNEL_COUNTS = (1, 3, 4)
 
 
-def as_bytes(values: np.ndarray, what: str) -> np.ndarray:
-    """Pixels as uint8. Floats up to 1 and 16-bit integers are scaled; other ranges are refused."""
-    if values.dtype == np.uint8:
-        return values
-    if values.dtype.kind in "OSUc":
-        raise UsageError(f"{what} must be one array of numbers, not of {values.dtype}.")
-    low, high = float(values.min()), float(values.max())
-    if values.dtype.kind not in "iu" and low >= 0 and high <= 1.001:
-        scale = 255.0
-    elif low >= 0 and high <= 255:
-        scale = 1.0
-    elif values.dtype.kind == "u" and values.dtype.itemsize == 2:
-        scale = 255 / 65535
-    else:
-        raise UsageError(
-            f"{what} range from {low:g} to {high:g}. Give pixels from 0 to 255, or floats from 0 to 1; "
-            "cnnlab normalises them itself."
-        )
-    scaled = np.multiply(values, scale, dtype=np.float32)
-    return np.rint(scaled, out=scaled).astype(np.uint8)
-
-
 def as_images(values: Any, what: str) -> np.ndarray:
-    """A batch as uint8 NHWC, from NHW, NHWC or NCHW."""
+    """A batch as NHWC, from NHW, NHWC or NCHW."""
     try:
         images = np.asarray(values)
     except ValueError:
@@ -48,7 +27,18 @@ def as_images(values: Any, what: str) -> np.ndarray:
             f"{what} have shape {shape}. Give [count, height, width], or [count, height, width, channels] "
             "with 1, 3 or 4 channels."
         )
-    return np.ascontiguousarray(as_bytes(images, what))
+    if images.dtype.kind not in "biuf":
+        raise UsageError(f"{what} must be one array of numbers, not of {images.dtype}.")
+    return np.ascontiguousarray(images)
+
+
+def check_fits_in_memory(size: int, what: str) -> None:
+    """Refuses, before it is read, an array of more bytes than the machine has."""
+    if size > (memory := psutil.virtual_memory().total):
+        raise UsageError(
+            f"{what} takes {size / 2**30:,.1f} GiB, and the limit is this machine's {memory / 2**30:.1f} GiB "
+            "of memory. Save the images as files in class folders, which are streamed."
+        )
 
 
 def as_labels(values: Any, count: int, what: str) -> np.ndarray:

@@ -44,8 +44,8 @@ def prepare(split: Split, preprocessing: Preprocessing, crop: str = "center") ->
     """An `ArraySplit` at the network's size, unless crops are random or it would pass 1 GiB."""
     check_choice("crop", crop, CROPS)
     original, preprocessing = _source(split, preprocessing)
-    if crop == "center" and _fitted_images(split, preprocessing) is not None:
-        return split
+    if crop == "center" and _fitted_images(split, original, preprocessing) is not None:
+        return split if isinstance(split, FittedSplit) else original
     if crop != "center" or len(split) * np.prod(preprocessing.shape) > DECODE_ONCE_BYTES:
         return LazySplit.over(original, split.labels)
     return FittedSplit(
@@ -59,10 +59,12 @@ def _decode_once(split: Split, preprocessing: Preprocessing) -> np.ndarray:
     if isinstance(split, LazySplit):
         kept, key = _DECODED.setdefault(split.source, {}), (preprocessing, split.positions.tobytes())
     if key not in kept:
-        images = np.empty((len(split), *preprocessing.shape), np.uint8)
-        with contextlib.closing(evaluation_batches(split, preprocessing, 1)) as batches:
-            for index, (views, _) in enumerate(batches):
-                images[index] = views[0, 0]
+        images = preprocessing.ready_images(split)
+        if images is None:
+            images = np.empty((len(split), *preprocessing.shape), np.uint8)
+            with contextlib.closing(evaluation_batches(split, preprocessing, 1)) as batches:
+                for index, (views, _) in enumerate(batches):
+                    images[index] = views[0, 0]
         if len(kept) == 3:
             del kept[next(iter(kept))]
         kept[key] = images
@@ -89,7 +91,7 @@ def training_batches(
     check_choice("crop", crop, CROPS)
     part = _host_part(batch_size, shard)
     original, preprocessing = _source(split, preprocessing)
-    fitted = _fitted_images(split, preprocessing) if crop == "center" else None
+    fitted = _fitted_images(split, original, preprocessing) if crop == "center" else None
 
     def load(number: int) -> np.ndarray:
         step, slot = divmod(number, len(part))
@@ -127,7 +129,7 @@ def evaluation_batches(
         raise UsageError(f"crops must be 1, 2 or 10, not {crops}.")
     part = _host_part(batch_size, shard)
     original, preprocessing = _source(split, preprocessing)
-    fitted = _fitted_images(split, preprocessing) if crops < 10 else None
+    fitted = _fitted_images(split, original, preprocessing) if crops < 10 else None
     mine = np.flatnonzero(np.isin(np.arange(len(split)) % batch_size, part))
     unmirrored = max(1, crops // 2)
 
@@ -183,6 +185,7 @@ def _host_part(batch_size: int, shard: tuple[int, int]) -> range:
 def _source(split: Split, preprocessing: Preprocessing) -> tuple[Split, Preprocessing]:
     """The images as they came, and how to fit them."""
     original = split.original if isinstance(split, FittedSplit) else split
+    original = original.with_range(preprocessing.pixel_range)
     return original, preprocessing.for_split(original)
 
 
@@ -191,10 +194,8 @@ def _unscaled(preprocessing: Preprocessing) -> Preprocessing:
     return dataclasses.replace(preprocessing, mean=(0,), std=(1,))
 
 
-def _fitted_images(split: Split, preprocessing: Preprocessing) -> np.ndarray | None:
+def _fitted_images(split: Split, original: Split, preprocessing: Preprocessing) -> np.ndarray | None:
     """The split's images, if they are in memory and are what `preprocessing.fit` would give."""
     if isinstance(split, FittedSplit):
         return split.images if _unscaled(split.preprocessing) == _unscaled(preprocessing) else None
-    if isinstance(split, ArraySplit) and preprocessing.leaves_unchanged(split.images):
-        return split.images
-    return None
+    return preprocessing.ready_images(original) if isinstance(original, ArraySplit) else None

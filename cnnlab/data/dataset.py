@@ -4,18 +4,20 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from cnnlab.data import arrays, digits
-from cnnlab.data.images import flatten
+from cnnlab.data import appearance, arrays, description
+from cnnlab.data.classes import match_classes
+from cnnlab.data.found import Found, LeftOut, array_parts
+from cnnlab.data.options import Options
+from cnnlab.data.ranges import PixelRange
+from cnnlab.data.settling import settle
 from cnnlab.data.slices import carve, divide, spare, stratified, without
-from cnnlab.data.splits import ArraySplit, Split
+from cnnlab.data.splits import Split
 from cnnlab.errors import UsageError
-
-MAX_NATIVE_SIDE = 128
-SURVEY_SIZE = 256
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -23,13 +25,15 @@ class Dataset:
     """Labelled images, split for training, tuning and the final score.
 
     Attributes:
-        image_shape: (height, width, channels), or None for photographs of mixed or large sizes.
-        mirrorable: whether a left-right flip keeps the label.
+        image_shape: (height, width, channels), or None for large images, such as photographs.
+        mirrorable: whether a left-right flip is known to keep the label.
         light_on_dark: whether the images are like MNIST's: 28x28, grey, on black.
         official: whether the test split is a published one, which stays whole.
         carved: whether cnnlab took the test split out of the user's images.
         source, options: what `load_dataset` was given, as it was given.
-        left_out: how many images were left out, by cause.
+        pixel_range: the stored values that became 0 and 255, or "auto" if all images have 8 bits.
+        reading: where the labels came from, if there was a choice.
+        left_out: the images and files that are not used, by cause.
     """
 
     name: str
@@ -44,7 +48,9 @@ class Dataset:
     carved: bool = False
     source: str | None = None
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    left_out: Mapping[str, int] = dataclasses.field(default_factory=dict, repr=False)
+    pixel_range: PixelRange = "auto"
+    reading: tuple[str, ...] = dataclasses.field(default=(), repr=False)
+    left_out: tuple[LeftOut, ...] = dataclasses.field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         if self.num_classes < 2:
@@ -60,13 +66,12 @@ class Dataset:
         return len(self.class_names)
 
     def describe(self) -> str:
-        splits = {"training": self.train, "validation": self.validation, "test": self.test}
-        counts = ", ".join(f"{len(split):,} {part}" for part, split in splits.items() if split is not None)
-        return f"Images of {self.name}, in {self.num_classes:,} classes: {counts}"
+        """A few lines on the splits, classes, size and range, and on what was left out."""
+        return description.describe(self)
 
     def record(self) -> dict[str, Any]:
         """What was inferred and left out, ready for JSON."""
-        return {"official": self.official, "carved": self.carved, "left_out": dict(self.left_out)}
+        return description.record(self)
 
     def seen(self) -> np.ndarray:
         """The sorted, distinct hashes of the training and validation images."""
@@ -83,11 +88,11 @@ class Dataset:
         digest = hashlib.sha256(json.dumps([self.class_names, splits]).encode())
         return "-".join([digest.hexdigest()[:16], *self.train.spread(3).marks(), self.test.fingerprint[:16]])
 
-    def hold_out(self, size: int | float) -> Self:
+    def hold_out(self, size: int | float, *, by_content: bool = True) -> Self:
         """Moves a count or a fraction of the training examples to `validation`, unless there is one.
 
         The slice is stratified and the same in every call, so all runs are tuned on the same images.
-        Copies of an image stay on one side, except in an official set, whose slices never change.
+        With `by_content`, copies of an image stay on one side. An official set's slices never change.
         """
         count = _as_count(size, len(self.train), "validation_size")
         if size < 1:
@@ -99,7 +104,7 @@ class Dataset:
                 f"Holding out {count:,} of the {len(self.train):,} training images of {self.name} "
                 "leaves a class with none. Lower validation_size."
             )
-        train, validation = divide(self.train, count, seed=1, by_content=not self.official)
+        train, validation = divide(self.train, count, seed=1, by_content=by_content and not self.official)
         if not len(validation):  # Each class is one image and its copies.
             return self
         return dataclasses.replace(self, train=train, validation=validation)
@@ -143,32 +148,31 @@ class Dataset:
         validation: Split | None = None,
         seed: int = 0,
         official: bool = False,
+        by_content: bool = True,
     ) -> Self:
         """Completes a user's splits, and learns from the images what they are like.
 
         Without a test split the validation split is scored, as is the custom for ImageNet. With
-        neither, a fifth of the training split is carved out by `seed`. Unless the splits are
-        `official`, copies of training images are left out of the others.
+        neither, a fifth of the training split is carved out by `seed`. With `by_content`, no
+        copy of a training image is in another split, unless the splits are `official`.
         """
         if test is None:
             test, validation = validation, None
         carved = test is None
-        left_out: dict[str, int] = {}
+        left_out: list[LeftOut] = []
         if test is None:
-            train, test = carve(train, seed)
+            train, test = carve(train, seed, by_content)
             if not len(test):
                 raise UsageError(
                     f"The test split of {name} is empty: no class has two different images. Add images."
                 )
-        elif not official:
+        elif by_content and not official:
             seen = train.hashes
             if validation is not None:
                 validation = _without_copies(validation, seen, "validation", name, left_out)
                 seen = np.concatenate([seen, validation.hashes])
             test = _without_copies(test, seen, "test", name, left_out)
-        shape, color, light_on_dark = _survey(train)
-        # A flip would change writing, which is often grey and has classes such as "7" or "b".
-        mirrorable = color and any(len(class_name) > 1 for class_name in class_names)
+        shape = appearance.image_shape(train)
         return cls(
             name,
             tuple(class_names),
@@ -176,11 +180,40 @@ class Dataset:
             test,
             validation,
             shape,
-            mirrorable,
-            light_on_dark,
+            light_on_dark=appearance.is_light_on_dark(train, shape),
             official=official and not carved,
             carved=carved,
-            left_out=left_out,
+            left_out=tuple(left_out),
+        )
+
+    @classmethod
+    def from_found(
+        cls,
+        name: str,
+        found: Found,
+        options: Options,
+        cache: Path,
+        official: bool = False,
+        by_content: bool = True,
+    ) -> Self:
+        """A data set from what a reader found."""
+        if "train" not in found.parts:
+            raise UsageError(
+                f"{name} has no train split, only {' and '.join(found.parts)}. It can only be evaluated on."
+            )
+        settled = settle(found, name, options, cache)
+        class_names = settled.splits["train"][0]
+        splits = {
+            part: match_classes(split, names, class_names, (), f"the train split of {name}")
+            for part, (names, split) in settled.splits.items()
+        }
+        seed = options.seed() if len(splits) == 1 else 0
+        data = cls.from_splits(
+            name, class_names, **splits, seed=seed, official=official, by_content=by_content
+        )
+        left_out = (*found.left_out, *settled.broken, *data.left_out)
+        return dataclasses.replace(
+            data, pixel_range=settled.pixel_range, reading=tuple(found.reading), left_out=left_out
         )
 
     @classmethod
@@ -192,16 +225,23 @@ class Dataset:
         test_labels: Any = None,
         class_names: Sequence[str] | None = None,
         name: str = "arrays",
+        **options: Any,
     ) -> Self:
-        """A data set from arrays. Without test arrays, a fifth of the examples is carved out."""
+        """A data set from arrays. Without test arrays, a fifth of the examples is carved out.
+
+        `options` are those of `load_dataset`.
+        """
         parts = {"train": (train_images, train_labels)}
         if test_images is not None or test_labels is not None:
             parts["test"] = (test_images, test_labels)
-        names, splits = array_splits(parts, class_names, name)
-        return cls.from_splits(name, names, splits["train"], splits.get("test"))
+        asked = Options(options)
+        data = cls.from_found(name, Found(array_parts(parts, class_names, name)), asked, cache=Path())
+        mirrorable = asked.switch("flip", False)
+        asked.refuse_unused(name)
+        return dataclasses.replace(data, mirrorable=mirrorable, options=options)
 
 
-def _without_copies(split: Split, seen: np.ndarray, part: str, name: str, left_out: dict[str, int]) -> Split:
+def _without_copies(split: Split, seen: np.ndarray, part: str, name: str, left_out: list[LeftOut]) -> Split:
     kept = without(split, seen)
     if len(kept) < len(split):
         if not len(kept):
@@ -209,27 +249,10 @@ def _without_copies(split: Split, seen: np.ndarray, part: str, name: str, left_o
                 f"All {len(split):,} {part} images of {name} are copies of training or validation images. "
                 f"Give other images, or no {part} split."
             )
-        left_out[f"copies in the {part} split"] = len(split) - len(kept)
+        left_out.append(
+            LeftOut(f"of the {part} split that copy a training or validation image", len(split) - len(kept))
+        )
     return kept
-
-
-def array_splits(
-    parts: dict[str, tuple[Any, Any]], class_names: Any, name: str
-) -> tuple[tuple[str, ...], dict[str, Split]]:
-    """Class names and splits from (images, labels) pairs. Without names, the first pair sets the classes."""
-    names = () if class_names is None else arrays.as_names(class_names)
-    splits: dict[str, Split] = {}
-    for part, (raw_images, raw_labels) in parts.items():
-        images = arrays.as_images(raw_images, f"The {part} images of {name}")
-        labels = arrays.as_labels(raw_labels, len(images), f"The {part} labels of {name}")
-        what = f"the {part} split of {name}"
-        if class_names is not None and labels.dtype.kind == "i":
-            labels = arrays.check_labels(labels, len(names), what)
-        else:
-            names = names or arrays.name_classes(labels, what)
-            labels = arrays.look_up_labels(labels, names, what)
-        splits[part] = ArraySplit(images, labels)
-    return names, splits
 
 
 def _as_count(size: int | float, total: int, what: str) -> int:
@@ -238,27 +261,3 @@ def _as_count(size: int | float, total: int, what: str) -> int:
     if not (size >= 0 and float(size).is_integer()):
         raise UsageError(f"{what} must be a count, or a fraction below 1, not {size}.")
     return int(size)
-
-
-def _survey(split: Split) -> tuple[tuple[int, int, int] | None, bool, bool]:
-    """The shape of a sample of the images, whether they have colour, and whether they are like MNIST's."""
-    sample = split.spread(SURVEY_SIZE)
-    images: list[np.ndarray] = []
-    for index in range(len(sample)):
-        images.append(_rgb(sample, index))
-        if max(images[-1].shape) > MAX_NATIVE_SIDE or images[-1].shape != images[0].shape:
-            few = sample.spread(16)
-            return None, any(_has_color(_rgb(few, i)) for i in range(len(few))), False
-    pixels = np.stack(images)
-    color = _has_color(pixels)
-    stored_as_color = isinstance(split, ArraySplit) and split.images.shape[-1] == 3
-    shape = (pixels.shape[1], pixels.shape[2], 3 if color or stored_as_color else 1)
-    return shape, color, shape == (digits.SIDE, digits.SIDE, 1) and digits.look_like_mnist(pixels)
-
-
-def _rgb(split: Split, index: int) -> np.ndarray:
-    return np.asarray(flatten(split.picture(index), "RGB"))
-
-
-def _has_color(pixels: np.ndarray) -> bool:
-    return bool((pixels != pixels[..., :1]).any())

@@ -16,6 +16,7 @@ from cnnlab.errors import UsageError
 SIDE = 28
 DIGIT_BOX = 20
 WORKING_SIDE = 400
+LEAST_SIDE = 3
 STROKE_WIDTH = 0.12  # Of the box, as in MNIST.
 FAINTEST_INK = 0.1  # Of the paper's brightness.
 
@@ -70,6 +71,8 @@ def to_mnist_form(picture: Image.Image, box: int, name: str) -> Image.Image:
     grey.thumbnail((WORKING_SIDE, WORKING_SIDE), Image.Resampling.BOX)
     pixels = np.asarray(grey, np.float32)
     try:
+        if min(pixels.shape) < LEAST_SIDE:
+            raise UsageError(f"is too small or too thin, at {picture.width}x{picture.height} pixels")
         ink = _find_object(pixels) if is_solid(box) else _find_strokes(pixels)
     except UsageError as cause:
         raise UsageError(

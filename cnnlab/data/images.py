@@ -1,61 +1,83 @@
-"""Image files as people have them, read as upright 8-bit pictures."""
+"""Image files as people have them, read as upright pixels."""
 
+import functools
 import os
 import struct
-from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
-from cnnlab.data.arrays import as_bytes, as_images
+from cnnlab.data.arrays import as_images
+from cnnlab.data.ranges import PixelRange, to_bytes
 from cnnlab.errors import UsageError
+
+File = str | os.PathLike[str] | IO[bytes]
 
 MAX_PIXELS = 150_000_000
 # The content decides the format. The list leaves out those that Pillow hands to other programs.
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")
-# HEIC and JPEG XL cannot be read. They are listed so that they are refused by name, not passed over.
-SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
-    *(".ppm", ".pgm", ".pbm", ".jp2", ".avif", ".heic", ".heif", ".jxl"),
-)
-SYSTEM_NAMES = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini")
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF", "HEIF")
+# Pillow keeps the high byte of 16-bit colour. Read in the opposite byte order, a file gives the low one.
+OPPOSITE_ORDER = {"RGB;16B": "RGB;16L", "RGB;16L": "RGB;16B", "RGB;16N": "RGB;16B"}
 
 
-def decode(file: str | os.PathLike[str] | IO[bytes], name: str, min_side: int | None = None) -> Image.Image:
-    """The file as an upright image of mode L, RGB or RGBA.
+def open_image(file: File) -> ImageFile.ImageFile:
+    """Reads the header of a file in one of `FORMATS`."""
+    _register_heif()
+    return Image.open(file, formats=FORMATS)
+
+
+def read(file: File, name: str, min_side: int | None = None) -> Image.Image | np.ndarray:
+    """The upright image: of mode L, RGB or RGBA if it has 8 bits, else an array of its own values.
 
     With `min_side`, a large JPEG may come at a half, a quarter or an eighth of its size, which is faster.
     """
-    too_large = f"{name} has more than {MAX_PIXELS:,} pixels, which is the limit. Shrink it."
     try:
-        with Image.open(file, formats=FORMATS) as image:
+        with open_image(file) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             if min_side:
                 image.draft(None, (min_side, min_side))
+            if image.tile and _raw_mode(image.tile[0].args) in OPPOSITE_ORDER:
+                return _deep_color(image, file)
             ImageOps.exif_transpose(image, in_place=True)
-            return _eight_bit(image)
+            return _plain(image)
     except Image.DecompressionBombError:
-        raise UsageError(too_large) from None
+        raise UsageError(
+            f"{name} has more than {MAX_PIXELS:,} pixels, which is the limit. Shrink it."
+        ) from None
     except UnidentifiedImageError:
         raise UsageError(
             f"{name} is damaged, or is in none of the formats {', '.join(FORMATS)}. Convert or remove it."
         ) from None
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise UsageError(f"Cannot open {name}: {error.strerror}.") from None
-    except (OSError, SyntaxError, ValueError, TypeError, EOFError, struct.error) as error:
-        raise UsageError(f"{name} is cut off or damaged ({error}). Replace or remove it.") from None
+    except (OSError, SyntaxError, ValueError, TypeError, EOFError, RuntimeError, struct.error) as error:
+        cause = str(error).strip()
+        raise UsageError(f"{name} is cut off or damaged ({cause}). Replace or remove it.") from None
 
 
-def as_picture(item: Any) -> Image.Image:
+def decode(
+    file: File, name: str, min_side: int | None = None, pixel_range: PixelRange = "auto"
+) -> Image.Image:
+    """The file as an upright image of mode L, RGB or RGBA."""
+    return eight_bit(read(file, name, min_side), name, pixel_range)
+
+
+def eight_bit(image: Image.Image | np.ndarray, name: str, pixel_range: PixelRange) -> Image.Image:
+    """What `read` gave, in mode L, RGB or RGBA."""
+    if isinstance(image, Image.Image):
+        return image
+    return Image.fromarray(to_bytes(image, pixel_range, name, in_file=True))
+
+
+def as_picture(item: Any, pixel_range: PixelRange = "auto") -> Image.Image:
     """A path, PIL image or array as an upright image of mode L, RGB or RGBA."""
     if isinstance(item, str | os.PathLike):
-        return decode(item, str(item))
+        return decode(item, str(item), pixel_range=pixel_range)
     if isinstance(item, Image.Image):
-        return _eight_bit(ImageOps.exif_transpose(item))
-    pixels = as_images([item], "The pictures")[0]
+        return eight_bit(_plain(ImageOps.exif_transpose(item)), "the picture", pixel_range)
+    pixels = to_bytes(as_images([item], "The pictures")[0], pixel_range, "the picture")
     return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
 
 
@@ -66,67 +88,39 @@ def flatten(picture: Image.Image, mode: str, background: str = "white") -> Image
     return picture if picture.mode == mode else picture.convert(mode)
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
-    if image.mode == "F":
-        return Image.fromarray(as_bytes(np.asarray(image), "its values"))
-    if image.mode.startswith("I"):  # Pillow's own conversion would clip 16 bits at 255.
+@functools.cache
+def _register_heif() -> None:
+    import pi_heif
+
+    pi_heif.register_heif_opener()
+
+
+def _plain(image: Image.Image) -> Image.Image | np.ndarray:
+    if image.mode == "F" or image.mode.startswith("I"):  # Pillow's own conversion would clip them at 255.
         values = np.asarray(image)
-        is_deep = image.mode != "I" or image.format == "PPM" or values.max() > 255
-        grey = np.rint(values / 257 if is_deep else values).clip(0, 255).astype(np.uint8)
+        if image.format == "PPM" and image.mode == "I":  # Pillow has scaled them to 16 bits.
+            values = values.astype(np.uint16)
         if "transparency" not in image.info:
-            return Image.fromarray(grey)
+            return values
+        grey = to_bytes(values, (0, 65535), "the picture")
         alpha = np.where(values == image.info["transparency"], 0, 255).astype(np.uint8)
         return Image.fromarray(np.dstack([grey, grey, grey, alpha]))
     mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
     return image if image.mode == mode else image.convert(mode)
 
 
-def find_images(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
-    """The given files, and the images at any depth in the given folders."""
-    found = []
-    for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
-        path = Path(path).expanduser()
-        if not path.exists():
-            raise UsageError(f"There is no file or folder {path}.")
-        images = [Path(file) for file in walk_images(path)] if path.is_dir() else [path]
-        if not images:
-            raise UsageError(f"The folder {path} holds no images.")
-        found += images
-    return found
+def _raw_mode(arguments: Any) -> Any:
+    return arguments[0] if isinstance(arguments, tuple) and arguments else arguments
 
 
-def visible_entries(folder: str | Path) -> list[os.DirEntry[str]]:
-    """A folder's entries by name, without the hidden ones and those that systems leave behind."""
-    try:
-        with os.scandir(folder) as entries:
-            visible = [e for e in entries if not e.name.startswith(".") and e.name not in SYSTEM_NAMES]
-    except OSError as error:
-        raise UsageError(f"Cannot list {folder}: {error.strerror}.") from None
-    return sorted(visible, key=lambda entry: entry.name)
-
-
-def walk_images(folder: str | Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
-    """The images at any depth. Links are followed, unless they lead back to a folder `above`."""
-    real = Path(folder).resolve()
-    if real in above:
-        return
-    for entry in visible_entries(folder):
-        if entry.is_dir():
-            yield from walk_images(entry.path, (*above, real))
-        elif is_image(entry):
-            yield entry.path
-
-
-def is_image(entry: os.DirEntry[str]) -> bool:
-    """Whether a file has an image's ending or, failing that, an image's content."""
-    if entry.name.lower().endswith(SUFFIXES):
-        return not entry.is_dir()
-    if not entry.is_file():
-        return False
-    try:
-        Image.open(entry.path, formats=FORMATS).close()
-    except Image.DecompressionBombError:
-        return True
-    except OSError, ValueError:
-        return False
-    return True
+def _deep_color(image: Image.Image, file: File) -> Image.Image | np.ndarray:
+    """Both bytes of a 16-bit RGB file."""
+    high = ImageOps.exif_transpose(image)
+    if image.has_transparency_data:
+        return _plain(high)
+    with open_image(file) as again:
+        for number, tile in enumerate(again.tile):
+            opposite = OPPOSITE_ORDER[_raw_mode(tile.args)]
+            arguments = (opposite, *tile.args[1:]) if isinstance(tile.args, tuple) else opposite
+            again.tile[number] = tile._replace(args=arguments)
+        return np.asarray(high).astype(np.uint16) << 8 | np.asarray(ImageOps.exif_transpose(again))

@@ -2,29 +2,25 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
-from cnnlab.data import cifar, mnist, tfds
-from cnnlab.data.classes import match_classes
+from cnnlab.data import cifar, mnist
 from cnnlab.data.dataset import Dataset
-from cnnlab.data.folders import read_classes, split_folders
-from cnnlab.data.npz import read_npz
+from cnnlab.data.found import Found
 from cnnlab.data.options import Options
-from cnnlab.data.splits import Split
+from cnnlab.data.readers import read_path, tfds
 from cnnlab.errors import UsageError, check_choice
 from cnnlab.files import Location
 
 DATASET_NAMES = ("mnist_5k", "mnist", "fashion_mnist", *cifar.LAYOUTS)
 
-# Each split, with the class names that its labels index.
-Parts = dict[str, tuple[tuple[str, ...], Split]]
-
 
 def load_dataset(source: Location | Dataset, data_dir: Location | None = None, **options: Any) -> Dataset:
-    """Loads one of `DATASET_NAMES`, "tfds:NAME", a folder or an .npz file.
+    """Loads one of `DATASET_NAMES`, "tfds:NAME", a folder, an archive, a table or a file of arrays.
 
     Args:
         source: a known name wins over a folder of that name, which is then written "./mnist".
@@ -35,25 +31,77 @@ def load_dataset(source: Location | Dataset, data_dir: Location | None = None, *
     if isinstance(source, Dataset):
         asked.refuse_unused("a Dataset that is already loaded")
         return source
-    if isinstance(source, str) and source in DATASET_NAMES:
-        dataset = _load_named(source, data_dir, asked)
+    if is_named(source):
+        dataset = _load_named(str(source), data_dir, asked)
     else:
-        dataset = _assemble(source, read_parts(source, data_dir), asked)
+        found = find(source, data_dir, asked)
+        dataset = Dataset.from_found(_name(source), found, asked, cache_folder(data_dir), is_tfds(source))
+    known = dataset.mirrorable or (is_tfds(source) and tfds.is_mirrorable(str(source)))
+    mirrorable = asked.switch("flip", known)
     asked.refuse_unused(source)
-    return dataclasses.replace(dataset, source=os.fspath(source), options=options)
+    return dataclasses.replace(dataset, mirrorable=mirrorable, source=os.fspath(source), options=options)
+
+
+def load_format_1(
+    source: Location | Dataset, data_dir: Location | None, fingerprint: str, validation_size: int | float
+) -> Dataset | None:
+    """The very splits of a run of format 1, to continue it; or None if the source does not give them.
+
+    Those runs left copies where they fell, and made choices that now take an option.
+    """
+    if isinstance(source, Dataset) or is_named(source):
+        data = load_dataset(source, data_dir).hold_out(validation_size, by_content=False)
+        return data if data.fingerprint() == fingerprint else None
+    for layout in None, "classes", "splits":
+        options = Options({"layout": layout, "case": "keep", "transpose": False})
+        try:
+            found, cache = find(source, data_dir, options), cache_folder(data_dir)
+            data = Dataset.from_found(_name(source), found, options, cache, is_tfds(source), by_content=False)
+        except UsageError:
+            continue
+        data = data.hold_out(validation_size, by_content=False)
+        if data.fingerprint() == fingerprint:
+            return dataclasses.replace(data, source=os.fspath(source))
+    return None
+
+
+def find(source: Location, data_dir: Location | None, options: Options, known: Sequence[str] = ()) -> Found:
+    """The labelled images of a path or of "tfds:NAME". A folder named as a `known` class is that class."""
+    cache = cache_folder(data_dir)
+    if is_tfds(source):
+        return tfds.read_tfds(str(source), _data_folder(data_dir), data_dir is None, options, cache)
+    return read_path(_existing_path(source), options, cache, known)
+
+
+def is_named(source: object) -> bool:
+    return isinstance(source, str) and source in DATASET_NAMES
+
+
+def is_tfds(source: object) -> bool:
+    return isinstance(source, str) and source.startswith(tfds.PREFIX)
+
+
+def cache_folder(data_dir: Location | None) -> Path:
+    """Hidden, so that it is never taken for a class."""
+    return _data_folder(data_dir) / ".cache"
 
 
 def _load_named(name: str, data_dir: Location | None, options: Options) -> Dataset:
-    if name.startswith("cifar100"):
-        labels = options.get("labels")
-        check_choice("labels", labels or "fine", ("fine", "coarse"))
-        if labels is not None:
-            name = "cifar100_coarse" if labels == "coarse" else "cifar100"
-    options.refuse_unused(name)
+    if name.startswith("cifar100") and options.choice("labels", ("fine", "coarse")) == "coarse":
+        name = "cifar100_coarse"
+    options.get("flip")
+    options.refuse_unused(name)  # Before any download.
     if name == "mnist_5k":
         return mnist.load_mnist_5k()
     load = cifar.load_cifar if name in cifar.LAYOUTS else mnist.load_mnist
     return load(name, _data_folder(data_dir) / name.removesuffix("_coarse"))
+
+
+def _name(source: Location) -> str:
+    if is_tfds(source):
+        return str(source)
+    name = Path(source).expanduser().resolve().name
+    return f"./{name}" if name in DATASET_NAMES else name
 
 
 def _data_folder(data_dir: Location | None) -> Path:
@@ -70,42 +118,5 @@ def _existing_path(source: Location) -> Path:
     if source and path.exists():
         return path
     if isinstance(source, str) and path.name == source and not path.suffix:
-        check_choice("data set", source, [*DATASET_NAMES, "tfds:NAME", "a folder", "an .npz file"])
+        check_choice("data set", source, [*DATASET_NAMES, "tfds:NAME", "a folder", "a file"])
     raise UsageError(f"There is no file or folder {str(source)!r}.")
-
-
-def is_tfds(source: Location) -> bool:
-    return isinstance(source, str) and source.startswith(tfds.PREFIX)
-
-
-def read_parts(source: Location, data_dir: Location | None) -> Parts:
-    if is_tfds(source):
-        name = str(source).removeprefix(tfds.PREFIX)
-        names, splits = tfds.read_tfds(name, _data_folder(data_dir), search_default=data_dir is None)
-    elif (path := _existing_path(source)).is_dir():
-        return {part: read_classes(folder) for part, folder in split_folders(path).items()}
-    else:
-        names, splits = read_npz(path)
-    return {part: (names, split) for part, split in splits.items()}
-
-
-def _assemble(source: Location, parts: Parts, options: Options) -> Dataset:
-    name = str(source) if is_tfds(source) else Path(source).expanduser().resolve().name
-    if name in DATASET_NAMES:
-        name = f"./{name}"
-    if "train" not in parts:
-        raise UsageError(
-            f"{name} has no train split, only {' and '.join(parts)}. It can only be evaluated on."
-        )
-    class_names = parts["train"][0]
-    splits = {
-        part: match_classes(split, names, class_names, (), f"the train split of {name}")
-        for part, (names, split) in parts.items()
-    }
-    seed = options.seed() if len(parts) == 1 else 0
-    dataset = Dataset.from_splits(name, class_names, **splits, seed=seed, official=is_tfds(source))
-    if is_tfds(source):
-        return dataclasses.replace(
-            dataset, mirrorable=name.removeprefix(tfds.PREFIX).startswith(tfds.MIRRORABLE)
-        )
-    return dataset

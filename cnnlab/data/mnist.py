@@ -1,8 +1,5 @@
 """MNIST and Fashion-MNIST from their IDX files, and the 5,000 digits that come with cnnlab."""
 
-import gzip
-import math
-import zlib
 from importlib import resources
 from pathlib import Path
 
@@ -11,6 +8,7 @@ import numpy as np
 from cnnlab.data.arrays import check_labels
 from cnnlab.data.dataset import Dataset
 from cnnlab.data.download import damaged, download
+from cnnlab.data.readers.idx import read_idx
 from cnnlab.data.remotes import REMOTES
 from cnnlab.data.splits import ArraySplit
 from cnnlab.errors import UsageError
@@ -68,18 +66,7 @@ def _read_split(image_path: Path, label_path: Path) -> ArraySplit:
 
 
 def _read_idx(path: Path, item_shape: tuple[int, ...]) -> np.ndarray:
-    """An IDX file is two zero bytes, 8 for uint8, the rank, the big-endian sizes, and the values."""
-    try:
-        content = path.read_bytes()
-        if content.startswith(b"\x1f\x8b"):  # Browsers may unzip a file and keep its name.
-            content = gzip.decompress(content)
-    except (OSError, EOFError, zlib.error) as error:
-        raise damaged(path, error) from None
-    rank = 1 + len(item_shape)
-    header = 4 + 4 * rank
-    if content[:4] != bytes([0, 0, 8, rank]) or len(content) < header:
-        raise damaged(path, "it has no IDX header")
-    shape = tuple(np.frombuffer(content, ">u4", rank, offset=4).tolist())
-    if shape[1:] != item_shape or len(content) != header + math.prod(shape):
-        raise damaged(path, f"it declares the shape {shape} and holds {len(content) - header:,} values")
-    return np.frombuffer(content, np.uint8, offset=header).reshape(shape)
+    values = read_idx(path)
+    if values.shape[1:] != item_shape or values.dtype != np.uint8:
+        raise damaged(path, f"it holds {values.dtype} of the shape {values.shape}")
+    return values

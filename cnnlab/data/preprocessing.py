@@ -10,8 +10,10 @@ import numpy as np
 from PIL import Image
 
 from cnnlab.data import crops, digits
+from cnnlab.data.appearance import has_fourth_channel
 from cnnlab.data.dataset import Dataset
 from cnnlab.data.images import as_picture, flatten
+from cnnlab.data.ranges import PixelRange
 from cnnlab.data.splits import ArraySplit, Split
 from cnnlab.errors import UsageError, check_choice
 
@@ -25,7 +27,9 @@ SCALINGS = {
     "mean": (None, 1 / 255),
 }
 PHOTOGRAPH_SIDE = 224
+MAX_SIDE = 4096
 STATISTICS_SAMPLE = 512
+SAMPLE_PIXELS = 2**27
 FORM_SAMPLE = 32
 
 
@@ -38,6 +42,9 @@ class Preprocessing:
         mean, std: on the 0-1 scale, per channel or one for all.
         light_on_dark: whether other pictures are first brought to MNIST's form.
         ink_box: the side of the square that the ink fills in that form.
+        pixel_range: the values that are black and white in images of more than 8 bits. With "auto", a data
+            set has its own, and a single picture the narrowest usual one that holds it. With None, the
+            type decides: 16-bit files span 0 to 65,535.
     """
 
     height: int
@@ -49,13 +56,21 @@ class Preprocessing:
     std: tuple[float, ...] = (1.0,)
     light_on_dark: bool = False
     ink_box: int = digits.DIGIT_BOX
+    pixel_range: PixelRange = None
 
     def __post_init__(self) -> None:
         for name in "mean", "std":  # JSON brings lists, which cannot be hashed.
             object.__setattr__(self, name, tuple(float(value) for value in getattr(self, name)))
+        if self.pixel_range is not None and self.pixel_range != "auto":
+            object.__setattr__(self, "pixel_range", tuple(self.pixel_range))
+            if len(self.pixel_range) != 2 or not self.pixel_range[0] < self.pixel_range[1]:
+                raise UsageError(f"pixel_range must rise from black to white, not be {self.pixel_range}.")
         check_choice("interpolation", self.interpolation, INTERPOLATIONS)
-        if min(self.size) < 1 or self.channels not in (1, 3):
-            raise UsageError(f"An image needs a positive size and 1 or 3 channels, not {self.shape}.")
+        if min(self.size) < 1 or self.channels not in (1, 3, 4):
+            raise UsageError(f"An image needs a positive size and 1, 3 or 4 channels, not {self.shape}.")
+        if max(self.size) > MAX_SIDE or (self.resize or 0) > 2 * MAX_SIDE:
+            side = max(self.size) if max(self.size) > MAX_SIDE else self.resize
+            raise UsageError(f"An image_size of {side:,} is past the limit of {MAX_SIDE:,} pixels.")
         if self.resize is not None and self.resize < max(self.size):
             raise UsageError(f"resize={self.resize} is smaller than the crop, {self.height}x{self.width}.")
 
@@ -71,21 +86,32 @@ class Preprocessing:
     def for_dataset(cls, dataset: Dataset, scaling: str = "standard", image_size: int | None = None) -> Self:
         """Small images keep their size; photographs get the papers' 224 pixels out of 256."""
         check_choice("scaling", scaling, SCALINGS)
-        height, width, channels = dataset.image_shape or (PHOTOGRAPH_SIDE, PHOTOGRAPH_SIDE, 3)
+        photograph = PHOTOGRAPH_SIDE, PHOTOGRAPH_SIDE, 4 if has_fourth_channel(dataset.train) else 3
+        height, width, channels = dataset.image_shape or photograph
         if image_size is not None:
             height = width = image_size
         resize = None if dataset.image_shape else round(height * crops.MARGIN)
-        plain = cls(height, width, channels, resize)
+        plain = cls(height, width, channels, resize, pixel_range=dataset.pixel_range)
         mean, std = SCALINGS[scaling]
-        means, stds = _moments(plain.sample(dataset.train)) if mean is None else ((), ())
+        means, stds = plain._moments(dataset.train) if mean is None else ((), ())
         if dataset.light_on_dark:
-            box = digits.usual_box(cls(digits.SIDE, digits.SIDE, 1).sample(dataset.train.spread(100)))
+            as_digits = cls(digits.SIDE, digits.SIDE, 1, pixel_range=dataset.pixel_range)
+            box = digits.usual_box(as_digits.sample(dataset.train.spread(100)))
             plain = dataclasses.replace(plain, light_on_dark=True, ink_box=box)
         return dataclasses.replace(
             plain,
             mean=means if mean is None else (mean,) * channels,
             std=stds if std is None else (std,) * channels,
         )
+
+    def adapted_to(self, dataset: Dataset) -> Self:
+        """Pretrained weights' preprocessing, for training on a data set: it takes the set's pixel range."""
+        if has_fourth_channel(dataset.train) and self.channels != 4:
+            raise UsageError(
+                f"The images of {dataset.name} have 4 channels, and these weights take {self.channels}. "
+                "Give the first three, images[..., :3]."
+            )
+        return dataclasses.replace(self, pixel_range=dataset.pixel_range)
 
     def normalize(self, pixels: Any) -> jax.Array:
         """The network's float32 input, (pixels / 255 - mean) / std. Works under `jit`."""
@@ -95,7 +121,7 @@ class Preprocessing:
     def fit(self, item: Any) -> np.ndarray:
         """A path, PIL image or array as uint8 HWC at the network's size, exactly as in evaluation."""
         name = str(item) if isinstance(item, str | os.PathLike) else "The picture"
-        return self.views(as_picture(item), name)[0]
+        return self.views(as_picture(item, self.pixel_range), name)[0]
 
     def views(self, picture: Image.Image, name: str, corners: bool = False) -> np.ndarray:
         """The centre crop and, if asked for, the four corner crops, as uint8 NHWC."""
@@ -125,22 +151,36 @@ class Preprocessing:
         is_ready = digits.are_light_on_dark(map(few.picture, range(len(few))))
         return dataclasses.replace(self, light_on_dark=not is_ready)
 
-    def leaves_unchanged(self, images: np.ndarray) -> bool:
-        """Whether `fit` is sure to return each of these NHWC images as it is."""
-        return (
-            images.shape[1:] == self.shape
-            and self.resize in (None, min(self.size))
-            and not self.light_on_dark
-        )
+    def ready_images(self, split: Split) -> np.ndarray | None:
+        """All images of a split, if they are in memory and `fit` would return each as it is."""
+        if self.resize not in (None, min(self.size)) or self.light_on_dark:
+            return None
+        if isinstance(split, ArraySplit):
+            return split.images if split.images.shape[1:] == self.shape else None
+        return split.stack(np.arange(len(split)), self.shape)
 
     def sample(self, split: Split) -> np.ndarray:
         """Fitted images for statistics: all of them if that is free, else an even sample."""
+        split = split.with_range(self.pixel_range)
         fitting = self.for_split(split)
-        if isinstance(split, ArraySplit) and fitting.leaves_unchanged(split.images):
+        if isinstance(split, ArraySplit) and fitting.ready_images(split) is not None:
             return split.images
-        few = split.spread(STATISTICS_SAMPLE)
+        few = split.spread(min(STATISTICS_SAMPLE, max(1, SAMPLE_PIXELS // (self.height * self.width))))
         side = self.resize or max(self.size)
         return np.concatenate([fitting.views(few.picture(i, side), few.describe(i)) for i in range(len(few))])
+
+    def _moments(self, split: Split) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """Each channel's mean and standard deviation on the 0-1 scale, exactly, from its histogram."""
+        images = self.ready_images(split)
+        if images is None:
+            images = self.sample(split)
+        rows = images.reshape(-1, *images.shape[2:])
+        pieces = np.array_split(rows, 1 + rows.size // 2**24)
+        counts = np.sum([as_picture(piece).histogram() for piece in pieces], axis=0).reshape(-1, 256)
+        shares, levels = counts / counts.sum(axis=1, keepdims=True), np.arange(256) / 255
+        means = shares @ levels
+        stds = np.sqrt((shares * (levels - means[:, None]) ** 2).sum(axis=1))
+        return tuple(means.round(6)), tuple(np.maximum(stds, 1 / 255).round(6))
 
     @property
     def _resample(self) -> Image.Resampling:
@@ -149,14 +189,8 @@ class Preprocessing:
     def _convert(self, picture: Image.Image, name: str) -> Image.Image:
         if self.light_on_dark:
             picture = digits.to_mnist_form(picture, self.ink_box, name)
-        return flatten(picture, "L" if self.channels == 1 else "RGB")
-
-
-def _moments(images: np.ndarray) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """Each channel's mean and standard deviation on the 0-1 scale, exactly, from its histogram."""
-    rows = images.reshape(-1, *images.shape[2:])
-    counts = np.reshape(as_picture(rows).histogram(), (-1, 256))
-    shares, levels = counts / counts.sum(axis=1, keepdims=True), np.arange(256) / 255
-    means = shares @ levels
-    stds = np.sqrt((shares * (levels - means[:, None]) ** 2).sum(axis=1))
-    return tuple(means.round(6)), tuple(np.maximum(stds, 1 / 255).round(6))
+        if self.channels < 4:
+            return flatten(picture, "L" if self.channels == 1 else "RGB")
+        if picture.mode != "RGBA":
+            raise UsageError(f"{name} lacks the fourth channel that the model was trained on.")
+        return Image.merge("CMYK", picture.split())  # As RGBA, resizing would weigh by the fourth channel.

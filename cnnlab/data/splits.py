@@ -9,8 +9,13 @@ from typing import Any, Protocol, Self
 import numpy as np
 from PIL import Image
 
-from cnnlab.data.hashes import pixel_hashes
+from cnnlab.data.hashes import has_color, pixel_hashes
 from cnnlab.data.images import as_picture
+from cnnlab.data.ranges import PixelRange
+
+MAX_NATIVE_SIDE = 128  # Images up to this size are trained on at their own size.
+# An image's size, whether it has colour, and whether it has a fourth channel that is not all 255.
+FORM = np.dtype([("height", "i4"), ("width", "i4"), ("color", "?"), ("fourth", "?")])
 
 
 class Pictures(Protocol):
@@ -19,6 +24,16 @@ class Pictures(Protocol):
     @property
     def hashes(self) -> np.ndarray:
         """The `pixel_hash` of each image, as uint64."""
+
+    @property
+    def forms(self) -> np.ndarray:
+        """The `FORM` of each image."""
+
+    def with_range(self, pixel_range: PixelRange) -> Self:
+        """The same images, with those that are not stored in 8 bits scaled by this range."""
+
+    def stack(self, indices: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray | None:
+        """These images as uint8 NHWC, if they are in memory and need no change to have this shape."""
 
     def picture(self, index: int, min_side: int | None = None) -> Image.Image:
         """One upright image of mode L, RGB or RGBA; it may be shrunk as far as `min_side`."""
@@ -55,6 +70,19 @@ class Split(abc.ABC):
 
     @abc.abstractmethod
     def digest(self, indices: np.ndarray) -> bytes:
+        """See `Pictures`."""
+
+    @property
+    @abc.abstractmethod
+    def forms(self) -> np.ndarray:
+        """See `Pictures`."""
+
+    @abc.abstractmethod
+    def with_range(self, pixel_range: PixelRange) -> Self:
+        """See `Pictures`."""
+
+    @abc.abstractmethod
+    def stack(self, indices: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray | None:
         """See `Pictures`."""
 
     @abc.abstractmethod
@@ -115,6 +143,22 @@ class ArraySplit(Split):
             digest.update(self.images[indices[start : start + 256]].tobytes())
         return digest.digest()
 
+    @functools.cached_property
+    def forms(self) -> np.ndarray:
+        forms = np.zeros(len(self), FORM)
+        forms["height"], forms["width"], channels = self.images.shape[1:]
+        if channels > 1:
+            forms["color"] = [has_color(image) for image in self.images]
+        if channels == 4:
+            forms["fourth"] = self.images[..., 3].min(axis=(1, 2)) < 255
+        return forms
+
+    def with_range(self, pixel_range: PixelRange) -> Self:
+        return self
+
+    def stack(self, indices: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray | None:
+        return self.images[indices] if self.images.shape[1:] == shape else None
+
     def _compute_hashes(self) -> np.ndarray:
         return pixel_hashes(self.images)
 
@@ -143,6 +187,17 @@ class LazySplit(Split):
 
     def digest(self, indices: np.ndarray) -> bytes:
         return self.source.digest(self.positions[indices])
+
+    @property
+    def forms(self) -> np.ndarray:
+        return self.source.forms[self.positions]
+
+    def with_range(self, pixel_range: PixelRange) -> Self:
+        source = self.source.with_range(pixel_range)
+        return self if source is self.source else dataclasses.replace(self, source=source)
+
+    def stack(self, indices: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray | None:
+        return self.source.stack(self.positions[indices], shape)
 
     def _compute_hashes(self) -> np.ndarray:
         return self.source.hashes[self.positions]

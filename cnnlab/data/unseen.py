@@ -1,14 +1,18 @@
 """The images on which a model may be scored: those that it has not been trained on."""
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cnnlab.data.classes import match_classes
 from cnnlab.data.dataset import Dataset
-from cnnlab.data.loading import DATASET_NAMES, is_tfds, load_dataset, read_parts
+from cnnlab.data.loading import cache_folder, find, is_named, is_tfds, load_dataset
 from cnnlab.data.options import Options
+from cnnlab.data.ranges import PixelRange
+from cnnlab.data.settling import settle
 from cnnlab.data.slices import carve, without
 from cnnlab.data.splits import Split
 from cnnlab.errors import UsageError
@@ -16,6 +20,18 @@ from cnnlab.files import Location
 
 # How the fingerprint of MNIST ends. All of mnist_5k comes from its training split.
 MNIST_TEST_FINGERPRINT = "f8d6be332bb96f8a"
+
+logger = logging.getLogger(__name__)
+
+
+class _Candidates(NamedTuple):
+    """The split to score. `others` gives the set's training and validation splits, which can take long."""
+
+    name: str
+    class_names: tuple[str, ...]
+    split: Split
+    official: bool
+    others: Callable[[], list[Split]]
 
 
 def load_test_split(
@@ -26,7 +42,7 @@ def load_test_split(
     *,
     seen: np.ndarray | None = None,
     trained_on: Sequence[str] = (),
-    pixel_range: Any = "auto",
+    pixel_range: PixelRange = "auto",
     **options: Any,
 ) -> tuple[Split, int]:
     """The images on which to score a model, and how many were left out because it was trained on them.
@@ -41,28 +57,18 @@ def load_test_split(
         pixel_range: that of the model's `Preprocessing`.
         options: those of `load_dataset`.
     """
-    if isinstance(source, Dataset) or source in DATASET_NAMES:
-        dataset = load_dataset(source, data_dir, **options)
-        name, names, split, official = dataset.name, dataset.class_names, dataset.test, dataset.official
-        others = [part for part in (dataset.train, dataset.validation) if part is not None]
+    if isinstance(source, Dataset) or is_named(source):
+        candidates = _of_dataset(load_dataset(source, data_dir, **options), pixel_range)
     else:
-        asked = Options(options)
-        parts = read_parts(source, data_dir)
-        scored = next(part for part in ("test", "validation", "train") if part in parts)
-        if scored == "train":
-            asked.seed()
-        asked.refuse_unused(source)
-        name, (names, split) = str(source), parts.pop(scored)
-        official = is_tfds(source) and scored != "train"
-        others = [other for _, other in parts.values()]
-
+        candidates = _of_source(source, data_dir, [*class_names, *class_ids], pixel_range, Options(options))
+    name, names, split, official, others = candidates
     seen = np.empty(0, np.uint64) if seen is None else np.asarray(seen, np.uint64)
     if official and name == "mnist_5k" and any(mark.endswith(MNIST_TEST_FINGERPRINT) for mark in trained_on):
         seen = split.hashes
     elif trained_on and not official:
         seen = np.concatenate([seen, *_recognised(split, others, trained_on, seen, name)])
     kept = without(split, seen) if len(seen) else split
-    if official and len(kept) < len(split) and _only_own_copies(split, others, seen):
+    if official and len(kept) < len(split) and _only_own_copies(split, others(), seen):
         kept = split
     if not len(kept):
         raise UsageError(
@@ -70,6 +76,35 @@ def load_test_split(
             "Evaluate it on other images."
         )
     return match_classes(kept, names, class_names, class_ids, "the model"), len(split) - len(kept)
+
+
+def _of_dataset(data: Dataset, pixel_range: PixelRange) -> _Candidates:
+    others = [split for split in (data.train, data.validation) if split is not None]
+    return _Candidates(
+        data.name, data.class_names, data.test.with_range(pixel_range), data.official, lambda: others
+    )
+
+
+def _of_source(
+    source: Location, data_dir: Location | None, known: list[str], pixel_range: PixelRange, options: Options
+) -> _Candidates:
+    name, cache = str(source), cache_folder(data_dir)
+    found = find(source, data_dir, options, known)
+    scored = next(part for part in ("test", "validation", "train") if part in found.parts)
+    settled = settle(found, name, options, cache, [scored], pixel_range)
+    for option in "seed", "flip", "case", "value_range":  # They may bear on the training split alone.
+        options.get(option)
+    options.refuse_unused(source)
+    for left_out in *found.left_out, *settled.broken:
+        logger.warning("Left out of %s: %s", name, left_out)
+
+    @functools.cache
+    def others() -> list[Split]:
+        parts = found.parts.keys() - {scored}
+        splits = settle(found, name, options, cache, parts, settled.pixel_range).splits if parts else {}
+        return [split for _, split in splits.values()]
+
+    return _Candidates(name, *settled.splits[scored], is_tfds(source) and scored != "train", others)
 
 
 def _only_own_copies(test: Split, others: list[Split], seen: np.ndarray) -> bool:
@@ -80,7 +115,7 @@ def _only_own_copies(test: Split, others: list[Split], seen: np.ndarray) -> bool
 
 
 def _recognised(
-    split: Split, others: list[Split], fingerprints: Sequence[str], seen: np.ndarray, name: str
+    split: Split, others: Callable[[], list[Split]], fingerprints: Sequence[str], seen: np.ndarray, name: str
 ) -> list[np.ndarray]:
     """The hashes of training images that the three marks in each fingerprint lead to."""
     found: list[np.ndarray] = []
@@ -88,13 +123,13 @@ def _recognised(
     for fingerprint in set(fingerprints):
         _, *training_marks, test_hash = fingerprint.split("-")
         if split.fingerprint.startswith(test_hash):  # The very split that the run was tested on.
-            found += [other.hashes for other in others]
+            found += [other.hashes for other in others()]
             continue
         marked = split.hashes[np.isin(marks, training_marks)]
         if not len(marked):
             continue
-        if any(set(training_marks) <= set(other.marks()) for other in others):  # They are copies of those.
-            found += [other.hashes for other in others]
+        if any(set(training_marks) <= set(other.marks()) for other in others()):  # They are copies of those.
+            found += [other.hashes for other in others()]
             continue
         carvings = (carve(split, by_content=by_content) for by_content in (True, False))
         train = next((train for train, test in carvings if test.fingerprint.startswith(test_hash)), None)

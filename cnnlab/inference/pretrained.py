@@ -21,12 +21,18 @@ from cnnlab.models import create_model
 
 WEIGHTS_FILE, CONFIG_FILE = "model.safetensors", "config.json"
 EXAMPLE_ID = "timm/resnet18.a1_in1k"
-TORCHVISION = Preprocessing(224, 224, 3, 256, "bilinear", (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+TORCHVISION = Preprocessing(
+    224, 224, 3, 256, "bilinear", (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), pixel_range="auto"
+)
 _PICKLE_ENDINGS = (".pth", ".pt", ".bin", ".ckpt")
 
 
 def load_pretrained(
-    source: str | os.PathLike, *, model: str | None = None, dtype: Dtype = jnp.float32
+    source: str | os.PathLike,
+    *,
+    model: str | None = None,
+    dtype: Dtype = jnp.float32,
+    for_training: bool = False,
 ) -> Classifier:
     """A classifier with its weights' own preprocessing and class names.
 
@@ -35,6 +41,7 @@ def load_pretrained(
         model.safetensors; or a safetensors file in torchvision's layout, also of AlexNet or GoogLeNet.
       model: the architecture. By default it is read from the config or recognised from the tensors.
       dtype: the precision of the computation. The variables are float32 NumPy arrays.
+      for_training: take the size at which the weights were trained, not that at which timm tests them.
     """
     weights = _find(source, model)
     head = weights.shapes.get(
@@ -42,7 +49,7 @@ def load_pretrained(
     )
     num_classes = head[0] if head else 1000  # A missing head is named in the conversion.
     network = create_model(weights.architecture, num_classes, dtype=dtype, **_options(weights.architecture))
-    preprocessing = _preprocessing(weights)
+    preprocessing = _preprocessing(weights, for_training)
     with safetensors.safe_open(weights.path, "numpy") as file:
         variables = torch_layout.convert(
             weights.architecture,
@@ -68,7 +75,7 @@ def _options(architecture: str) -> dict[str, Any]:
 
 @dataclasses.dataclass(frozen=True)
 class _Weights:
-    """`names` and `shapes` are by standard tensor name. `config` is timm's, or empty."""
+    """`names` and `shapes` are by standard tensor name. `config` is timm's, flattened, or empty."""
 
     path: Path
     architecture: str
@@ -140,36 +147,46 @@ def _download(repository: str, file: str) -> Path:
 def _read_config(path: Path, source: str | os.PathLike) -> dict[str, Any]:
     try:
         config = json.loads(path.read_bytes())
-        architecture, inputs = config["architecture"], config["pretrained_cfg"]
+        architecture = config["architecture"]
+        # Older configs are flat. In newer ones, what stands outside `pretrained_cfg` wins.
+        config = {**config.get("pretrained_cfg", {}), **config}
     except (ValueError, KeyError, TypeError) as error:
         raise UsageError(
             f"The {CONFIG_FILE} of {source} is not a timm model's. Use an id such as {EXAMPLE_ID}."
         ) from error
     check_choice("pretrained architecture", architecture, ARCHITECTURES)
     # These change what the same tensors compute, so no check of the tensors would notice them.
-    changes = {"model_args": config.get("model_args") or {}, "global_pool": config.get("global_pool", "avg")}
-    changes["crop_mode"] = inputs.get("crop_mode", "center")
     for key, usual in ("model_args", {}), ("global_pool", "avg"), ("crop_mode", "center"):
-        if changes[key] != usual:
-            raise UsageError(f"{source} sets {key} to {changes[key]!r}, and cnnlab supports only {usual!r}.")
+        if config.get(key) not in (None, usual):
+            raise UsageError(f"{source} sets {key} to {config[key]!r}, and cnnlab supports only {usual!r}.")
     return config
 
 
-def _preprocessing(weights: _Weights) -> Preprocessing:
+def _preprocessing(weights: _Weights, for_training: bool) -> Preprocessing:
     if not weights.config:
         if weights.architecture == "googlenet_torchvision":  # What its `transform_input` comes to.
             return dataclasses.replace(TORCHVISION, mean=(0.5,) * 3, std=(0.5,) * 3)
         return TORCHVISION
-    inputs = weights.config["pretrained_cfg"]
-    channels, height, width = inputs.get("input_size", (3, 224, 224))
-    resize = math.floor(max(height, width) / inputs.get("crop_pct", 0.875))
-    mean, std = inputs.get("mean", TORCHVISION.mean), inputs.get("std", TORCHVISION.std)
-    return Preprocessing(height, width, channels, resize, inputs.get("interpolation", "bicubic"), mean, std)
+    config = weights.config
+    size, fraction = config.get("input_size") or (3, 224, 224), config.get("crop_pct") or 0.875
+    if not for_training:
+        size, fraction = config.get("test_input_size") or size, config.get("test_crop_pct") or fraction
+    channels, height, width = size
+    return dataclasses.replace(
+        TORCHVISION,
+        height=height,
+        width=width,
+        channels=channels,
+        resize=math.floor(max(height, width) / fraction),
+        interpolation=config.get("interpolation", "bicubic"),
+        mean=config.get("mean", TORCHVISION.mean),
+        std=config.get("std", TORCHVISION.std),
+    )
 
 
 def _classes(config: dict[str, Any], count: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Names and ids: the config's, else ImageNet's for 1,000 classes, else numbers."""
-    labels = config.get("label_names")
+    labels = config.get("label_names") or config.get("labels")
     if not labels:
         return imagenet_classes() if count == 1000 else (tuple(map(str, range(count))), ())
     if isinstance(labels, dict):

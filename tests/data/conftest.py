@@ -14,6 +14,11 @@ def closed_port():
 
 
 @pytest.fixture(autouse=True)
+def own_cache(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("CNNLAB_DATA_DIR", str(tmp_path_factory.mktemp("data_dir")))
+
+
+@pytest.fixture(autouse=True)
 def offline(monkeypatch, closed_port):
     """No test can reach the real download hosts, a proxy or a cloud's metadata service."""
     monkeypatch.setenv("no_proxy", "*")

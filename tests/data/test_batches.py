@@ -101,7 +101,7 @@ def test_small_folders_are_decoded_once(tmp_path, monkeypatch):
 
 
 def test_a_file_that_breaks_in_a_stream_is_named(tmp_path):
-    split, _ = load_test_split(class_folders(tmp_path, {"x": 3}), None, ["x"])
+    split, _ = load_test_split(class_folders(tmp_path, {"x": 3}, size=(130, 16)), None, ["x"])
     (tmp_path / "x" / "1.png").write_bytes(b"")
     with pytest.raises(UsageError, match=r"^\S+1\.png is damaged"):
         first(3, training_batches(split, CROPPING, 2, 0, crop="area"))

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cnnlab.data import ArraySplit, Dataset, load_dataset, load_test_split, splits
+from cnnlab.data import ArraySplit, Dataset, load_dataset, load_format_1, load_test_split, splits
 from cnnlab.data.hashes import pixel_hash
 from cnnlab.data.unseen import MNIST_TEST_FINGERPRINT
 from cnnlab.errors import UsageError
@@ -116,6 +116,16 @@ def test_fingerprints_are_those_that_stored_runs_have(tmp_path):
         settings = json.loads((tmp_path / "finished" / run / "config.json").read_text())["settings"]
         data = load_dataset(source).hold_out(settings["recipe"]["validation_size"])
         assert data.fingerprint() == settings["data_fingerprint"]
+
+
+def test_a_run_of_format_1_gets_its_splits_back_despite_copies_and_new_refusals(tmp_path):
+    """The fingerprint is the one that cnnlab 0.1.0 gives for this folder, with a fifth held out."""
+    stored = "f7157e10e3bae17c-5c9c8194da-6f074d83d9-177f5a9498-d72c87b283329730"
+    for name in "Cat/day", "Cat/night", "cat/day", "cat/night":
+        for index, pixels in enumerate(np.arange(5 * 16, dtype=np.uint8).reshape(5, 4, 4)):
+            save(tmp_path / name / f"{index}.pgm", pixels)
+    assert load_format_1(tmp_path, None, stored, 0.2).fingerprint() == stored
+    assert load_format_1(tmp_path, None, stored, 0.4) is None
 
 
 def test_train_sizes_are_stratified_and_nested():

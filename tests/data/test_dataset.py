@@ -1,3 +1,5 @@
+import zipfile
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -72,6 +74,14 @@ def test_bad_npz_files_are_explained(tmp_path):
     path.write_bytes(path.read_bytes()[:-30])
     with pytest.raises(UsageError, match="cut off"):
         load_dataset(path)
+
+
+def test_an_npz_file_is_refused_by_the_size_that_it_declares(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive, archive.open("x_train.npy", "w") as file:
+        header = {"descr": "|u1", "fortran_order": False, "shape": (10**9, 224, 224, 3)}
+        np.lib.format.write_array_header_1_0(file, header)
+    with pytest.raises(UsageError, match=r"declares takes 140,190\.\d GiB"):
+        load_dataset(tmp_path / "a.npz")
 
 
 @given(st.lists(st.integers(4, 60), min_size=2, max_size=6), st.floats(0, 0.5))

@@ -77,6 +77,7 @@ def test_garments_keep_their_shades_and_fill_the_field():
     [
         (np.full((50, 50), 255, np.uint8), "blank"),
         (photograph(0), "blank"),
+        (np.pad(np.zeros((2, 500), np.uint8), [(1, 1), (1000, 1500)], constant_values=255), "too thin"),
         (photograph(ink(DIGITS[3], 10) + ink(DIGITS[8], 70)), "several separate marks"),
         (photograph(np.maximum(ink(DIGITS[3]), ROWS % 50 == 0)), "ruled paper"),
         (photograph((abs(ROWS - 60) < 2) & (abs(COLUMNS - 60) < 2)), "tiny mark"),

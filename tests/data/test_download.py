@@ -2,7 +2,6 @@ import hashlib
 import http.server
 import socket
 import threading
-import time
 
 import numpy as np
 import pytest
@@ -28,8 +27,6 @@ def server(monkeypatch):
             self.end_headers()
             self.wfile.write(content[: len(content) // 2] if host.stall else content)
             if host.stall:
-                if not self.headers["User-Agent"].startswith("Python-urllib"):  # Not the probe.
-                    monkeypatch.setattr(download, "STALL_SECONDS", 0.5)
                 finished.wait()
 
         def log_message(self, *_):
@@ -38,9 +35,7 @@ def server(monkeypatch):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as host:
         host.files, host.stall = dict(FILES), False
         listed = [
-            download.Remote(
-                f"http://127.0.0.1:{host.server_port}/{name}", len(c), hashlib.sha256(c).hexdigest()
-            )
+            download.Remote(f"http://127.0.0.1:{host.server_port}/{name}", hashlib.sha256(c).hexdigest())
             for name, c in FILES.items()
         ]
         monkeypatch.setitem(remotes.REMOTES, "mnist", listed)
@@ -50,26 +45,26 @@ def server(monkeypatch):
         host.shutdown()
 
 
-def test_only_missing_files_are_downloaded(tmp_path, server, capsys):
+def test_only_missing_files_are_downloaded(tmp_path, server):
     present = "t10k-labels-idx1-ubyte.gz"
     write(tmp_path / "mnist", {present: server.files.pop(present)})
     np.testing.assert_array_equal(load_dataset("mnist", tmp_path).train.images, IMAGES)
     assert {path.name for path in tmp_path.rglob("*")} == {"mnist", *FILES}
-    assert "Downloading mnist" in capsys.readouterr().err
 
 
-def test_wrong_checksum_leaves_nothing(tmp_path, server):
+def test_a_file_with_the_wrong_checksum_is_not_kept(tmp_path, server):
     server.files["train-labels-idx1-ubyte.gz"] = FILES["train-labels-idx1-ubyte.gz"][::-1]
     with pytest.raises(UsageError, match=r"train-labels-idx1-ubyte\.gz has the wrong checksum"):
         load_dataset("mnist", tmp_path)
-    assert not list(tmp_path.iterdir())
+    assert {path.name for path in tmp_path.glob("mnist/*")} == {"train-images-idx3-ubyte.gz"}
 
 
-def test_stalled_download_is_ended_and_leaves_nothing(tmp_path, server):
+def test_stalled_download_is_ended_and_leaves_nothing(tmp_path, server, monkeypatch):
     server.stall = True
-    with pytest.raises(UsageError, match=r"nothing arrived for 0\.5 s"):
+    monkeypatch.setattr(download, "STALL_SECONDS", 0.2)
+    with pytest.raises(UsageError, match="timed out"):
         load_dataset("mnist", tmp_path)
-    assert not list(tmp_path.iterdir())
+    assert not list(tmp_path.glob("*/*"))
 
 
 def test_offline_message_says_which_files_go_where(tmp_path):
@@ -77,20 +72,15 @@ def test_offline_message_says_which_files_go_where(tmp_path):
         load_dataset("cifar100_coarse", tmp_path)
     assert "Put cifar-100-binary.tar.gz from http" in str(raised.value)
     assert f"in {tmp_path / 'cifar100'}" in str(raised.value)
-    assert not list(tmp_path.iterdir())
+    assert not list(tmp_path.glob("*/*"))
 
 
-def test_silent_host_is_given_up(monkeypatch):
-    monkeypatch.setattr(download, "PROBE_SECONDS", 0.1)
-    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(OSError, match="timed out"):
-        download.probe(f"http://127.0.0.1:{silent.getsockname()[1]}/")
-
-
-def test_hanging_name_lookup_is_given_up(monkeypatch, closed_port):
-    monkeypatch.setattr(download, "PROBE_SECONDS", 0.1)
-    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: time.sleep(2) or [])
-    with pytest.raises(OSError, match="timed out"):
-        download.probe(closed_port)
+def test_silent_host_is_given_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(download, "STALL_SECONDS", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(UsageError, match="timed out"):
+        download.download(
+            [download.Remote(f"http://127.0.0.1:{silent.getsockname()[1]}/a", "0" * 64)], tmp_path
+        )
 
 
 def test_checksums_are_those_that_tfds_registers():
@@ -98,4 +88,4 @@ def test_checksums_are_those_that_tfds_registers():
 
     registered = tfds.download.checksums.get_all_url_infos()
     for file in OFFICIAL:
-        assert (registered[file.url].size, registered[file.url].checksum) == (file.size, file.sha256)
+        assert registered[file.url].checksum == file.sha256

@@ -1,6 +1,7 @@
 import io
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -66,6 +67,15 @@ def test_rotated_photographs_come_out_upright(tmp_path, orientation, ending):
     exif[0x0112] = orientation
     path = save(tmp_path / f"a.{ending}", stored[orientation - 1], exif=exif)
     np.testing.assert_allclose(block_colors(path), BLOCKS, atol=6)
+
+
+def test_a_phones_heic_comes_out_upright(tmp_path):
+    """The file is PHOTO, stored on its side by pillow-heif with the orientation 6."""
+    path = Path(__file__).with_name("sideways.heic")
+    np.testing.assert_allclose(block_colors(path), BLOCKS, atol=8)
+    (tmp_path / "cut.heic").write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(UsageError, match=r"cut\.heic is .*damaged"):
+        read_image(tmp_path / "cut.heic")
 
 
 @pytest.mark.parametrize("ending", ["jpg", "png", "webp", "bmp"])

@@ -123,5 +123,5 @@ def test_unknown_sources_are_explained():
         load_dataset("CIFAR-10")
     with pytest.raises(UsageError, match="no file or folder 'photos/cats'"):
         load_dataset("photos/cats")
-    with pytest.raises(UsageError, match="Only cifar100"):
+    with pytest.raises(UsageError, match=r"no effect on mnist_5k\. It is for cifar100"):
         load_dataset("mnist_5k", labels="coarse")

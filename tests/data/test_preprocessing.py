@@ -8,6 +8,7 @@ from PIL import Image
 
 from cnnlab.data import ArraySplit, Dataset, Preprocessing, evaluation_batches, load_test_split, prepare
 from cnnlab.data.crops import random_box
+from cnnlab.errors import UsageError
 from tests.data.files import noise, save
 
 
@@ -91,3 +92,30 @@ def test_training_crops_span_the_papers_ranges():
     areas, aspects = sides["area"].prod(0) / (600 * 512), np.divide(*sides["area"])
     assert 0.08 <= areas.min() < 0.09 and areas.max() > 0.9
     np.testing.assert_allclose([aspects.min(), aspects.max()], [3 / 4, 4 / 3], atol=0.01)
+
+
+def test_an_image_size_past_the_limit_is_refused():
+    data = Dataset.from_arrays(noise(4, 4, 4, 3), [0, 0, 1, 1])
+    with pytest.raises(UsageError, match="100,000 is past the limit of 4,096"):
+        Preprocessing.for_dataset(data, image_size=100_000)
+
+
+def test_a_fourth_channel_is_a_channel():
+    images = noise(10, 8, 8, 4)
+    images[:, :4, :, 3] = 0
+    data = Dataset.from_arrays(images, np.arange(10) % 2)
+    preprocessing = Preprocessing.for_dataset(data)
+    assert data.image_shape == preprocessing.shape == (8, 8, 4)
+    np.testing.assert_allclose(preprocessing.mean, data.train.images.mean((0, 1, 2)) / 255, atol=1e-6)
+    np.testing.assert_array_equal(preprocessing.fit(images[0]), images[0])
+    halved = [
+        Image.fromarray(plane).resize((4, 4), Image.Resampling.BILINEAR)
+        for plane in images[0].transpose(2, 0, 1)
+    ]
+    np.testing.assert_array_equal(
+        Preprocessing.for_dataset(data, image_size=4).fit(images[0]), np.dstack(halved)
+    )
+    with pytest.raises(UsageError, match="lacks the fourth channel"):
+        preprocessing.fit(images[0, ..., :3])
+    with pytest.raises(UsageError, match="have 4 channels, and these weights take 3"):
+        Preprocessing(8, 8).adapted_to(data)

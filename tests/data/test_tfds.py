@@ -1,17 +1,20 @@
 import importlib.machinery
 import io
 import json
+import resource
 import sys
 from unittest import mock
 
 import numpy as np
+import psutil
 import pytest
 import tensorflow_datasets as tfds
 from PIL import Image
 from tensorflow_datasets.core.utils import gcs_utils
 
 from cnnlab.data import Preprocessing, load_dataset, load_test_split, prepare
-from cnnlab.data import tfds as reader
+from cnnlab.data.readers import shards
+from cnnlab.data.readers import tfds as reader
 from cnnlab.errors import UsageError
 from tests.data.files import noise
 
@@ -124,3 +127,60 @@ def test_sets_that_are_not_there_are_explained(tmp_path, monkeypatch, name, mess
     monkeypatch.setattr(reader, "find_spec", lambda name: None)
     with pytest.raises(UsageError, match=message):
         load_dataset(f"tfds:{name}", tmp_path)
+
+
+def test_emnist_comes_upright(tmp_path, monkeypatch):
+    prepared(tmp_path)
+    stored = load_dataset("tfds:cnnlab_insects", tmp_path)
+    assert (tfds.image_classification.EMNIST.name,) == reader.TRANSPOSED
+    monkeypatch.setattr(reader, "TRANSPOSED", ("cnnlab_insects",))
+    upright = load_dataset("tfds:cnnlab_insects", tmp_path)
+    np.testing.assert_array_equal(upright.test.picture(0), np.asarray(stored.test.picture(0)).swapaxes(0, 1))
+    assert upright.fingerprint() != stored.fingerprint()
+    assert (
+        load_dataset("tfds:cnnlab_insects", tmp_path, transpose=False).fingerprint() == stored.fingerprint()
+    )
+
+
+def test_a_split_may_have_more_shards_than_files_may_be_open(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys.modules[__name__], "IMAGES", noise(120, 8, 8, 3))
+    monkeypatch.setattr(
+        CnnlabInsects, "_split_generators", lambda self, _: {"train": self._generate_examples(range(120))}
+    )
+    builder = CnnlabInsects(data_dir=tmp_path, file_format="array_record")
+    builder.download_and_prepare(
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False, num_shards=120)
+    )
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(
+        resource.RLIMIT_NOFILE, (psutil.Process().num_fds() + 2 * shards.MAX_OPEN_SHARDS, limits[1])
+    )
+    try:
+        data = load_dataset("tfds:cnnlab_insects", tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert (len(data.train), len(data.test), data.carved, data.official) == (96, 24, True, False)
+
+
+def test_a_file_that_the_system_refuses_is_not_called_damaged(tmp_path):
+    prepared(tmp_path)
+    (shard,) = tmp_path.rglob("*-train.array_record-*")
+    shard.unlink()
+    with pytest.raises(UsageError, match="No such file") as raised:
+        load_dataset("tfds:cnnlab_insects", tmp_path)
+    assert "delete" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (tfds.download.download_manager.NonMatchingChecksumError("a.zip"), r"wrong checksum.*a\.zip"),
+        (ModuleNotFoundError("No module named 'pydub'"), "needs another package.*pydub"),
+    ],
+)
+def test_failures_in_preparing_are_explained(tmp_path, monkeypatch, error, message):
+    monkeypatch.setattr(reader, "find_spec", lambda name: True)
+    monkeypatch.setattr(reader, "importlib", mock.Mock())
+    monkeypatch.setattr(CnnlabInsects, "download_and_prepare", mock.Mock(side_effect=error))
+    with pytest.raises(UsageError, match=message):
+        load_dataset("tfds:cnnlab_insects", tmp_path)

@@ -135,6 +135,19 @@ def test_a_hub_id_brings_its_own_preprocessing_and_labels(hub, tmp_path):
     assert classifier.model.version == "v1.5"
 
 
+@pytest.mark.parametrize("is_flat", [False, True])
+def test_timms_test_size_and_inner_labels_are_read_from_either_config(hub, tmp_path, is_flat):
+    inputs = {"input_size": [3, 176, 176], "crop_pct": 0.875}
+    inputs |= {"test_input_size": [3, 224, 224], "test_crop_pct": 0.965}
+    names = [f"thing {i}" for i in range(1000)]
+    config = inputs | {"labels": names} if is_flat else {"pretrained_cfg": inputs | {"label_names": names}}
+    (tmp_path / "config.json").write_text(json.dumps({"architecture": "resnet18", **config}))
+    tested, trained = (load_pretrained("someone/network", for_training=choice) for choice in (False, True))
+    assert (tested.preprocessing.height, tested.preprocessing.resize) == (224, 232)
+    assert (trained.preprocessing.height, trained.preprocessing.resize) == (176, 201)
+    assert tested.class_names == tuple(names)
+
+
 @pytest.mark.parametrize(
     ("config", "message"),
     [

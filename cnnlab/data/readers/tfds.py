@@ -2,12 +2,13 @@
 
 import contextlib
 import dataclasses
-import functools
 import hashlib
 import importlib
 import io
 import sys
+import textwrap
 import threading
+import urllib.request
 import zlib
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -15,60 +16,30 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 from tqdm.auto import tqdm
 
 from cnnlab.data.arrays import check_labels
+from cnnlab.data.cache import stamp
 from cnnlab.data.classes import suggestion
-from cnnlab.data.download import damaged, probe
-from cnnlab.data.folders import PARTS
-from cnnlab.data.hashes import pixel_hash
-from cnnlab.data.images import decode
-from cnnlab.data.splits import LazySplit, Split
+from cnnlab.data.download import CONNECT_SECONDS, damaged
+from cnnlab.data.found import Found, LeftOut, Part
+from cnnlab.data.options import Options
+from cnnlab.data.readers.shards import ArrayRecords, TFRecords
+from cnnlab.data.readers.split_names import PARTS
 from cnnlab.errors import UsageError
 
 PREFIX = "tfds:"
 MIRRORABLE = ("imagenet", "imagewang", "cifar", "fashion_mnist", "stl10", "food101", "places365", "sun397")
+TRANSPOSED = ("emnist",)
 CACHED_INDEX_BYTES = 2**28
-
-
-class TFRecords(Sequence[bytes]):
-    """Random access to TFDS's default format, for which TFDS itself needs TensorFlow.
-
-    A record is an 8-byte length, a 4-byte checksum, the data and another checksum.
-    """
-
-    def __init__(self, paths: list[Path]) -> None:
-        self.paths = paths
-        self.places = np.concatenate([self._scan(number) for number in range(len(paths))])
-
-    def _scan(self, number: int) -> np.ndarray:
-        places, offset, size = [], 0, self.paths[number].stat().st_size
-        with self.paths[number].open("rb", buffering=0) as file:
-            while offset < size:
-                file.seek(offset)
-                length = int.from_bytes(file.read(8), "little")
-                places.append((number, offset + 12, length))
-                offset += length + 16
-        if offset != size:
-            raise damaged(self.paths[number], "it ends within a record")
-        return np.array(places, np.int64).reshape(-1, 3)
-
-    def __len__(self) -> int:
-        return len(self.places)
-
-    def __getitem__(self, index: Any) -> Any:
-        number, offset, length = self.places[index]
-        with self.paths[number].open("rb") as file:
-            file.seek(offset)
-            return file.read(length)
 
 
 @dataclasses.dataclass(eq=False)
 class Examples:
-    """The serialised examples of one split, as the source of a `LazySplit`."""
+    """The serialised examples of one split, as a `Store`."""
 
-    name: str
+    title: str
+    paths: list[Path]
     records: Sequence[bytes]
     image_key: str
     label_key: str
@@ -84,49 +55,63 @@ class Examples:
         features = tf_example_pb2.Example.FromString(record).features.feature
         return features[self.image_key].bytes_list.value[0], features[self.label_key].int64_list.value[0]
 
-    @functools.cached_property
-    def hashes(self) -> np.ndarray:
-        return np.array(
-            [pixel_hash(np.asarray(self.picture(i))) for i in range(len(self.records))], np.uint64
-        )
+    def __len__(self) -> int:
+        return len(self.records)
 
-    def picture(self, index: int, min_side: int | None = None) -> Image.Image:
-        return decode(io.BytesIO(self.read(index)[0]), self.describe(index), min_side)
+    def open(self, index: int) -> io.BytesIO:
+        return io.BytesIO(self.read(index)[0])
 
     def describe(self, index: int) -> str:
-        return f"Example {index} of {self.name}"
+        return f"Example {index} of {self.title}"
+
+    def name(self, index: int) -> str:
+        return self.describe(index)
+
+    def stamp(self) -> tuple[str, int]:
+        return stamp(self.paths)
 
     def digest(self, indices: np.ndarray) -> bytes:
         return hashlib.sha256(self.checksums[indices].astype("<u4").tobytes()).digest()
 
 
-def read_tfds(name: str, data_folder: Path, search_default: bool) -> tuple[tuple[str, ...], dict[str, Split]]:
-    """The class names and the labelled splits of NAME, NAME/CONFIG or NAME/CONFIG:VERSION."""
-    builder = _prepared_builder(name, data_folder, search_default)
+def is_mirrorable(source: str) -> bool:
+    return source.removeprefix(PREFIX).startswith(MIRRORABLE)
+
+
+def read_tfds(source: str, data_folder: Path, search_default: bool, options: Options, cache: Path) -> Found:
+    """The labelled splits of tfds:NAME, tfds:NAME/CONFIG or tfds:NAME/CONFIG:VERSION."""
+    builder = _prepared_builder(source.removeprefix(PREFIX), data_folder, search_default)
     keys = _image_and_label(builder.info)
     class_names = tuple(builder.info.features[keys[1]].names)
-    splits: dict[str, Split] = {}
+    transposed = options.switch("transpose", builder.info.name in TRANSPOSED)
+    found = Found()
     for split_name, split in builder.info.splits.items():
         if split_name not in PARTS:
             continue
-        paths = [Path(path) for path in split.filepaths]
+        paths = [Path(path).absolute() for path in split.filepaths]
         try:
-            examples = Examples(f"{PREFIX}{name} ({split_name})", _records(builder, split_name, paths), *keys)
-            if len(examples.records) != split.num_examples:
-                raise EOFError(f"it has {len(examples.records):,} of {split.num_examples:,} examples")
+            examples = Examples(
+                f"{source} ({split_name})", paths, _records(builder, split_name, paths), *keys
+            )
+            if len(examples) != split.num_examples:
+                raise EOFError(f"it has {len(examples):,} of {split.num_examples:,} examples")
             if examples.read(0)[1] < 0:  # A competition's test split, as ImageNet's, has no labels.
+                found.left_out.append(LeftOut(f"of the split {split_name}, without labels", len(examples)))
                 continue
-            labels, examples.checksums = _index(examples, paths, data_folder / "tfds" / "indices")
+            labels, examples.checksums = _index(examples, cache)
         except UsageError:
             raise
+        except (OSError, MemoryError) as error:  # The system's refusal says nothing against the files.
+            raise UsageError(f"Cannot read {source}: {str(error) or 'out of memory'}.") from None
         except Exception as error:  # Each file format has errors of its own.
             raise damaged(Path(builder.data_dir), f"{split_name}: {error}".splitlines()[0]) from None
-        splits[PARTS[split_name]] = LazySplit.over(
-            examples, check_labels(labels, len(class_names), examples.name)
+        labels = check_labels(labels, len(class_names), examples.title)
+        found.parts[PARTS[split_name]] = Part(
+            class_names, examples, labels, listed=True, transposed=transposed
         )
-    if not splits:
-        raise UsageError(f"{PREFIX}{name} has no labelled split named train, validation or test.")
-    return class_names, splits
+    if not found.parts:
+        raise UsageError(f"{source} has no labelled split named train, validation or test.")
+    return found
 
 
 def _prepared_builder(name: str, data_folder: Path, search_default: bool) -> Any:
@@ -172,14 +157,28 @@ def _prepare(name: str, folder: Path) -> Any:
         builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
     except UsageError:
         raise
-    except (AssertionError, OSError, ValueError, tfds.download.DownloadError) as error:
-        raise UsageError(f"TFDS could not prepare {name}: {' '.join(str(error).split())}") from None
+    except ImportError as error:
+        raise UsageError(f"Preparing {PREFIX}{name} needs another package: {_one_line(error)}") from None
+    except tfds.download.download_manager.NonMatchingChecksumError as error:
+        raise UsageError(
+            f"A file of {PREFIX}{name} has the wrong checksum: it has changed at its host, or did not arrive "
+            f"whole. Put the right one in {manual}. {_one_line(error)}"
+        ) from None
+    except Exception as error:  # Each set's builder is a program of its own.
+        raise UsageError(
+            f"TFDS could not prepare {name}: {type(error).__name__}: {_one_line(error)}"
+        ) from None
     return builder
 
 
+def _one_line(error: Exception) -> str:
+    return textwrap.shorten(str(error), 600)
+
+
 def _check_online(urls: list[str], manual: Path) -> None:
+    """TFDS itself would retry an unreachable host for minutes."""
     try:
-        probe(urls[0])
+        urllib.request.urlopen(urls[0], timeout=CONNECT_SECONDS).close()
     except OSError as error:
         files = ", ".join(urls[:4]) + (f" and {len(urls) - 4} more" if len(urls) > 4 else "")
         raise UsageError(f"The download failed ({error}). Put {files} in {manual}.") from None
@@ -213,21 +212,23 @@ def _records(builder: Any, split_name: str, paths: list[Path]) -> Sequence[bytes
 
     if builder.info.file_format in (None, tfds.core.FileFormat.TFRECORD):
         return TFRecords(paths)
+    if builder.info.file_format == tfds.core.FileFormat.ARRAY_RECORD:
+        return ArrayRecords(paths, builder.info.splits[split_name].shard_lengths)
     return builder.as_data_source(split_name, deserialize_method=tfds.decode.DeserializeMethod.RAW_BYTES)
 
 
-def _index(examples: Examples, paths: list[Path], cache: Path) -> np.ndarray:
+def _index(examples: Examples, cache: Path) -> np.ndarray:
     """Every example's label and checksum. That takes a pass over the data, so a large split's is kept."""
-    stats = [(str(path.absolute()), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
-    stored = cache / f"{hashlib.sha256(repr(stats).encode()).hexdigest()[:32]}.npy"
+    key, size = examples.stamp()
+    stored = cache / "indices" / f"{key}.npy"
     with contextlib.suppress(OSError, ValueError, EOFError):
         return np.load(stored)
     index = np.empty((2, len(examples.records)), np.int64)
-    for position in tqdm(range(index.shape[1]), f"Indexing {examples.name}", delay=5, disable=None):
+    for position in tqdm(range(index.shape[1]), f"Indexing {examples.title}", delay=5, disable=None):
         image, label = examples.read(position)
         index[:, position] = label, zlib.crc32(image)
-    if sum(size for _, size, _ in stats) > CACHED_INDEX_BYTES:
+    if size > CACHED_INDEX_BYTES:
         with contextlib.suppress(OSError):  # Shared data folders are often read-only.
-            cache.mkdir(parents=True, exist_ok=True)
+            stored.parent.mkdir(parents=True, exist_ok=True)
             np.save(stored, index)
     return index
