@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+import os
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +18,32 @@ from cnnlab.errors import UsageError
 from cnnlab.ops import BATCH_AXIS
 
 HEARTBEAT_SECONDS = 30
-# For a program that runs once or twice, so that its time is all compilation.
-QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0}
+FIRST_GPU_WITH_BFLOAT16 = 8.0  # NVIDIA's compute capability.
 COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
     "cpu": {
         "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
         "xla_cpu_prefer_vector_width": 512,  # Where the processor has such vectors. XLA stops at 256 bits.
     },
 }
+
+
+def quick_to_compile() -> dict[str, Any]:
+    """XLA's options for a program that runs once or twice, so that its time is all compilation."""
+    return known_options({"xla_backend_optimization_level": 0})
+
+
+def known_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of XLA's options that this version has. They bear on speed alone, and an unknown one raises."""
+    return {name: value for name, value in options.items() if _is_known(name, value)}
+
+
+@functools.cache
+def _is_known(name: str, value: Any) -> bool:
+    try:
+        jax.jit(lambda: 0).lower().compile({name: value})
+    except jax.errors.JaxRuntimeError, ValueError:
+        return False
+    return True
 
 
 class Devices:
@@ -39,7 +58,7 @@ class Devices:
     def map(self, function: Callable[..., Any], donate: int | tuple[int, ...] = ()) -> Any:
         """Compiles a function to run on every device. Each argument has a leading axis of local devices."""
         mapped = jax.pmap(function, BATCH_AXIS, devices=self._chosen, donate_argnums=donate)
-        options = COMPILER_OPTIONS.get(jax.default_backend())
+        options = known_options(COMPILER_OPTIONS.get(jax.default_backend(), {}))
         if not (options and jax.process_count() == 1):
             return mapped
         # `pmap` takes no options. Inside `jit` it cannot join the arrays of several hosts.
@@ -71,7 +90,10 @@ def is_key(x: Any) -> bool:
 
 
 def default_dtype() -> str:
-    return "float32" if jax.default_backend() == "cpu" else "bfloat16"
+    """bfloat16 where the device computes in it, and float32 on CPUs and on GPUs that only emulate it."""
+    capability = getattr(jax.local_devices()[0], "compute_capability", "")
+    is_old_gpu = capability.replace(".", "").isdecimal() and float(capability) < FIRST_GPU_WITH_BFLOAT16
+    return "float32" if jax.default_backend() == "cpu" or is_old_gpu else "bfloat16"
 
 
 def describe_devices(dtype: str) -> str:
@@ -108,8 +130,9 @@ def join_hosts(coordinator: str | None = None, count: int | None = None, index: 
 
     With arguments nothing is detected, and the coordinator listens on its stated address alone.
     """
+    jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
     if coordinator is None and count is None and index is None:
-        jax.distributed.initialize(heartbeat_timeout_seconds=HEARTBEAT_SECONDS)
+        jax.distributed.initialize(heartbeat_timeout_seconds=HEARTBEAT_SECONDS, **_slurm_arguments())
         return
     if coordinator is None or count is None or index is None or not 0 <= index < count:
         raise UsageError(
@@ -123,6 +146,17 @@ def join_hosts(coordinator: str | None = None, count: int | None = None, index: 
         coordinator_bind_address=coordinator,
         heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
     )
+
+
+def _slurm_arguments() -> dict[str, Any]:
+    """Left to itself under Slurm, JAX gives each process one GPU and listens on all interfaces."""
+    if "SLURM_STEP_NODELIST" not in os.environ:
+        return {}
+    port = os.environ.setdefault("JAX_COORDINATOR_PORT", str(61_440 + int(os.environ["SLURM_JOB_ID"]) % 4096))
+    arguments: dict[str, Any] = {"coordinator_bind_address": f"{os.environ['SLURMD_NODENAME']}:{port}"}
+    if os.environ["SLURM_NTASKS"] == os.environ["SLURM_STEP_NUM_NODES"]:
+        arguments["local_device_ids"] = []  # No restriction: the one process of a host takes all its GPUs.
+    return arguments
 
 
 def is_writer() -> bool:

@@ -38,6 +38,8 @@ def execute(command: Callable[[], object], values: flags.FlagValues, computes: b
     try:
         if computes:
             keep_freed_memory()
+        # Only process 0 would fill the cache, and GPUs that tune their kernels together wait for each other.
+        if computes and not has_peers:
             _cache_compilations()
         if has_peers:
             from cnnlab.devices import join_hosts

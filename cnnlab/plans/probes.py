@@ -22,7 +22,7 @@ import optax
 from jax.extend.core import Literal
 
 from cnnlab import ops
-from cnnlab.devices import QUICK_TO_COMPILE, is_key
+from cnnlab.devices import is_key, quick_to_compile
 from cnnlab.inference import predict_logits
 from cnnlab.training.losses import Loss
 from cnnlab.training.optimizers import update
@@ -83,7 +83,7 @@ class Probe:
             first = nudged = self.function(self.compiled(SEED))
         else:
             with _plainly():
-                run = self._traced.lower().compile(QUICK_TO_COMPILE)
+                run = self._traced.lower().compile(quick_to_compile())
             first, nudged = (run(*_fill(self.shapes, nudge)) for nudge in (0, NUDGE))
         found = {}
         for group in first:

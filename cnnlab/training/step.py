@@ -12,7 +12,7 @@ import optax
 from flax import struct
 from jax import lax
 
-from cnnlab.devices import QUICK_TO_COMPILE
+from cnnlab.devices import quick_to_compile
 from cnnlab.layers.stock import adapt_stock_layers
 from cnnlab.models.calling import in_mode, with_batch_axis
 from cnnlab.ops import BATCH_AXIS, batch_is_split, only_native
@@ -64,7 +64,7 @@ def first_state(model: nn.Module, input_shape: tuple[int, ...]) -> Any:
         inputs = jnp.zeros((2, *input_shape), jnp.float32)
         return create_state(jax.random.key(seed), inputs, model=model, optimizer=optax.identity())
 
-    return jax.jit(create, compiler_options=QUICK_TO_COMPILE)
+    return jax.jit(create, compiler_options=quick_to_compile())
 
 
 def variable_shapes(model: nn.Module, image_shape: tuple[int, ...]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ import optax
 from flax import struct
 from jax import lax
 
-from cnnlab.devices import QUICK_TO_COMPILE, Devices, check_memory, is_key, unreplicate
+from cnnlab.devices import Devices, check_memory, is_key, quick_to_compile, unreplicate
 from cnnlab.errors import UsageError
 from cnnlab.training.feeds import Call, Feed, ResidentFeed
 from cnnlab.training.levenberg_marquardt import CURVATURE_EXAMPLES, estimate_curvature
@@ -92,7 +92,7 @@ class Trainer:
         self.call = self.devices.map(self._take_steps, donate=0)
         self._batched_call = self.devices.map(self._take_steps_batched, donate=0)
         self._curvature = jax.jit(functools.partial(estimate_curvature, model=self.model))
-        self._start_optimizer = jax.jit(self.optimizer.init, compiler_options=QUICK_TO_COMPILE)
+        self._start_optimizer = jax.jit(self.optimizer.init, compiler_options=quick_to_compile())
         self._has_compiled = False
 
     def start(self, seed: int, begin: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> Carry:
