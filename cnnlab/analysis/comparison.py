@@ -5,7 +5,7 @@ import dataclasses
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,14 +13,6 @@ from cnnlab import models
 from cnnlab.analysis.statistics import Difference, Estimate, bounded_difference, estimate, paired_difference
 
 Record = Mapping[str, Any]
-
-
-class Published(NamedTuple):
-    """A published error in percent, whose it is, and how it was measured."""
-
-    error: float
-    source: str
-    protocol: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,13 +43,14 @@ class Row:
         return self.results[0]["settings"]["recipe"] if self.results else {}
 
     @property
-    def published(self) -> Published | None:
+    def published(self) -> tuple[float, str, str] | None:
+        """The published error in percent, whose it is, and how it was measured."""
         if (error := self.fact("published_error")) is None:
             return None
         if source := self.fact("published_source"):
-            return Published(error, source, self.fact("published_protocol"))
+            return error, source, self.fact("published_protocol")
         info = models.describe(self.fact("model"))  # Format 1 recorded the figure alone.
-        return Published(error, info.source, info.protocol)
+        return error, info.source, info.protocol
 
     def having(self, status: str) -> list[Record]:
         return [result for result in self.results if result["status"] == status]

@@ -1,6 +1,5 @@
 """`cnnlab COMMAND --flags`. Each command has flags of its own, none of them in absl's global table."""
 
-import dataclasses
 import difflib
 import inspect
 import sys
@@ -12,39 +11,27 @@ from cnnlab.cli import catalog, explaining, training, using
 from cnnlab.cli.process import execute
 from cnnlab.errors import UsageError, check_choice
 
-
-@dataclasses.dataclass(frozen=True)
-class Command:
-    """`run` takes the parsed flags, and then any `files`. Its docstring is the command's help."""
-
-    define_flags: Callable[[flags.FlagValues], None]
-    run: Callable[..., None]
-    computes: bool = True
-    files: str = ""
-
-    @property
-    def help(self) -> str:
-        return inspect.getdoc(self.run) or ""
-
-
-COMMANDS = {
-    "compare": Command(training.compare_flags, training.compare),
-    "train": Command(training.train_flags, training.train),
-    "report": Command(training.report_flags, training.report, computes=False),
-    "evaluate": Command(using.evaluate_flags, using.evaluate),
-    "predict": Command(using.predict_flags, using.predict, files=" FILE_OR_FOLDER..."),
-    "explain": Command(explaining.explain_flags, explaining.explain),
-    "summary": Command(catalog.summary_flags, catalog.summary, computes=False),
-    "models": Command(catalog.models_flags, catalog.models, computes=False),
-    "recipe": Command(catalog.recipe_flags, catalog.recipe, computes=False),
+# Each command's function that defines its flags, and the one that runs it, whose docstring is its help.
+COMMANDS: dict[str, tuple[Callable[[flags.FlagValues], None], Callable[..., None]]] = {
+    "compare": (training.compare_flags, training.compare),
+    "train": (training.train_flags, training.train),
+    "report": (training.report_flags, training.report),
+    "evaluate": (using.evaluate_flags, using.evaluate),
+    "predict": (using.predict_flags, using.predict),
+    "explain": (explaining.explain_flags, explaining.explain),
+    "summary": (catalog.summary_flags, catalog.summary),
+    "models": (catalog.models_flags, catalog.models),
+    "recipe": (catalog.recipe_flags, catalog.recipe),
 }
+COMPILE_NOTHING = ("report", "summary", "models", "recipe")
+TAKE_FILES = ("predict",)
 HELP = ("--help", "-h", "-help", "--helpfull", "--helpshort")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name in (*HELP, "help"):
-        listing = [f"  {name:<10}{command.help.splitlines()[0]}" for name, command in COMMANDS.items()]
+        listing = [f"  {name:<10}{_help(run).splitlines()[0]}" for name, (_, run) in COMMANDS.items()]
         print(
             "Usage: cnnlab COMMAND [flags]",
             "",
@@ -57,18 +44,23 @@ def main(arguments: Sequence[str] | None = None) -> None:
     values = flags.FlagValues()
     try:
         check_choice("command", name, COMMANDS)
-        command = COMMANDS[name]
-        command.define_flags(values)
+        define_flags, run = COMMANDS[name]
+        define_flags(values)
         if set(HELP) & set(rest):
-            print(f"Usage: cnnlab {name} [flags]{command.files}\n\n{command.help}\n\n{_describe(values)}")
+            rest_of_line = "[flags] FILE_OR_FOLDER..." if name in TAKE_FILES else "[flags]"
+            print(f"Usage: cnnlab {name} {rest_of_line}\n\n{_help(run)}\n\n{_describe(values)}")
             return
         files = _parse(values, name, rest)
-        if bool(files) != bool(command.files):
+        if bool(files) != (name in TAKE_FILES):
             raise UsageError(f"Unexpected argument {files[0]!r}." if files else "Name an image or a folder.")
     except UsageError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
-    execute(lambda: command.run(values, *files), values, command.computes)
+    execute(lambda: run(values, *files), values, computes=name not in COMPILE_NOTHING)
+
+
+def _help(run: Callable[..., None]) -> str:
+    return inspect.getdoc(run) or ""
 
 
 def _parse(values: flags.FlagValues, name: str, arguments: Sequence[str]) -> list[str]:

@@ -15,7 +15,7 @@ from cnnlab.inference import Classifier, evaluate
 from cnnlab.models.softmax import WithoutSoftmax
 from cnnlab.plans.fitting import create_loop
 from cnnlab.plans.plan import Plan
-from cnnlab.records import RunFolder
+from cnnlab.records import RunFolder, checkpoints
 from cnnlab.records.checkpoints import DamagedCheckpointError
 
 TOLERANCE = {"float32": 2e-4, "bfloat16": 5e-2}
@@ -44,7 +44,7 @@ def differences(plan: Plan, seed: int, folder: RunFolder) -> list[str]:
 
 def gives_recorded_loss(model: nn.Module, dataset: Dataset, folder: RunFolder) -> bool | None:
     """Whether the stored weights have their recorded loss in this model. None if there is none to compare."""
-    config, result, steps = folder.config(), folder.result() or {}, folder.checkpoints.steps()
+    config, result, steps = folder.config(), folder.result() or {}, checkpoints.steps(folder.checkpoints)
     validated = {
         line["step"]: line["validation_loss"] for line in folder.history() if "validation_loss" in line
     }
@@ -61,7 +61,7 @@ def gives_recorded_loss(model: nn.Module, dataset: Dataset, folder: RunFolder) -
     if isinstance(model, WithoutSoftmax):
         model = model.network()
     try:
-        variables = folder.checkpoints.restore(step)["variables"]
+        variables = checkpoints.restore(folder.checkpoints, step)["variables"]
         classifier = Classifier(
             model, variables, Preprocessing(**config["preprocessing"]), dataset.class_names
         )

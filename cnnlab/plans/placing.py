@@ -1,17 +1,27 @@
 """Where a comparison and its runs are kept."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from cnnlab import files
+from cnnlab.console import note
 from cnnlab.data import Dataset
 from cnnlab.errors import UsageError
+from cnnlab.files import Location
 from cnnlab.plans import fingerprints
 from cnnlab.plans.matching import check_folder, holds, numbered
 from cnnlab.plans.plan import Plan
 from cnnlab.records import RunFolder
-from cnnlab.records.comparison_folder import MANIFEST, check_comparison_folder, copy_run, read_manifest
+from cnnlab.records.comparison_folder import (
+    MANIFEST,
+    check_comparison_folder,
+    copy_run,
+    keep_earlier_table,
+    read_manifest,
+    write_manifest,
+)
 
 
 def subfolder_names(labels: list[str]) -> dict[str, str]:
@@ -25,6 +35,33 @@ def subfolder_names(labels: list[str]) -> dict[str, str]:
         names[label] = name
         taken.add(name.lower())
     return names
+
+
+def open_comparison_folder(
+    workdir: Location | None,
+    runs_dir: Location | None,
+    plans: Mapping[str, Plan],
+    manifest: dict[str, Any],
+    dataset: Dataset,
+    outputs: Collection[str],
+    held: contextlib.ExitStack,
+) -> Path | None:
+    """Finds and checks the folder, and holds it. `outputs` are the files of a table that may be in it."""
+    seeds = manifest["seeds"]
+    if workdir is not None:
+        folder = Path(workdir).expanduser()
+        check_comparison(folder, plans, seeds, dataset)
+    elif runs_dir is not None:
+        folder = find_comparison_folder(Path(runs_dir).expanduser(), plans, seeds, dataset)
+    else:
+        return None
+    held.enter_context(files.exclusive(folder))
+    if earlier := keep_earlier_table(folder, manifest, outputs):
+        note(f"The folder's last table has moved to {earlier}.")
+    write_manifest(folder, manifest)
+    if workdir is None:
+        adopt_runs(folder, plans, seeds, dataset)
+    return folder
 
 
 def check_comparison(folder: Path, plans: Mapping[str, Plan], seeds: int, dataset: Dataset) -> None:

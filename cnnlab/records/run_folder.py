@@ -13,7 +13,8 @@ import numpy as np
 from cnnlab import files
 from cnnlab.console import note
 from cnnlab.errors import UsageError
-from cnnlab.records.checkpoints import Checkpoints, DamagedCheckpointError
+from cnnlab.records import checkpoints
+from cnnlab.records.checkpoints import DamagedCheckpointError
 from cnnlab.records.formats import read_record, write_record
 
 CONFIG, RESULT, METRICS = "config.json", "result.json", "metrics.jsonl"
@@ -25,7 +26,7 @@ class RunFolder:
 
     def __init__(self, path: files.Location, tensorboard: bool = False) -> None:
         self.path = Path(path).expanduser()
-        self.checkpoints = Checkpoints(self.path / "checkpoints")
+        self.checkpoints = self.path / "checkpoints"
         self._tensorboard = tensorboard
         self._events: Any = None
         self._was_run = self.exists()
@@ -65,7 +66,7 @@ class RunFolder:
 
     def weights(self) -> dict[str, Any]:
         """The variables of a finished run's last step, or else of the newest checkpoint."""
-        result, steps = self.result(), self.checkpoints.steps()
+        result, steps = self.result(), checkpoints.steps(self.checkpoints)
         is_finished = result is not None and result["status"] != "diverged"
         if result and is_finished and result["steps"] not in steps:
             raise UsageError(
@@ -76,7 +77,7 @@ class RunFolder:
             raise UsageError(f"{self.path} has no checkpoint. Run the command that began it again.")
         step = result["steps"] if result and is_finished else steps[-1]
         try:
-            variables = self.checkpoints.restore(step)["variables"]
+            variables = checkpoints.restore(self.checkpoints, step)["variables"]
         except DamagedCheckpointError as error:
             raise UsageError(
                 f"{error} Restore it, or delete result.json and train again from the one before."
@@ -105,21 +106,21 @@ class RunFolder:
             finally:
                 if self._events:
                     self._events.close()
-                if not ((self.path / RESULT).exists() or any(self.checkpoints.path.glob("*"))):
+                if not ((self.path / RESULT).exists() or any(self.checkpoints.glob("*"))):
                     with contextlib.suppress(FileNotFoundError):
-                        self.checkpoints.path.rmdir()
+                        self.checkpoints.rmdir()
                     for name in METRICS, SEEN, CONFIG:
                         (self.path / name).unlink(missing_ok=True)
 
     def resume(self) -> tuple[dict[str, Any] | None, list[dict[str, Any]]]:
         """The newest checkpoint that is whole, and the log up to it. Later lines will be logged again."""
         step, checkpoint = 0, None
-        for saved in reversed(self.checkpoints.steps()):
+        for saved in reversed(checkpoints.steps(self.checkpoints)):
             try:
-                step, checkpoint = saved, self.checkpoints.restore(saved)
+                step, checkpoint = saved, checkpoints.restore(self.checkpoints, saved)
                 break
             except DamagedCheckpointError as error:
-                self.checkpoints.set_aside(saved)
+                checkpoints.set_aside(self.checkpoints, saved)
                 note(f"{error} It is set aside, and the run goes on from before it.")
         kept = [line for line in self.history() if line["step"] <= step]
         files.write_text(self.path / METRICS, "".join(json.dumps(line) + "\n" for line in kept))
@@ -137,7 +138,7 @@ class RunFolder:
                 self._events.add_scalar(name, line[name], line["step"])
 
     def save(self, step: int, checkpoint: dict[str, Any]) -> None:
-        self.checkpoints.save(step, checkpoint)
+        checkpoints.save(self.checkpoints, step, checkpoint)
 
     def finish(self, result: Mapping[str, Any], predictions: Mapping[str, np.ndarray] | None = None) -> None:
         """`predictions` holds the `predicted` class and the `labels` of the test images."""

@@ -93,8 +93,9 @@ def _notes(table: Table, row: Row, usual: str) -> str:
     """Without what the label, the caption or another column says."""
     in_label = [word.partition("=")[0] for word in row.label.split() if "=" in word]
     said = notes.row_notes(table, row, [*in_label, *row.tuned], usual)
-    if published := row.published:
-        said.append(f"published: {published.source}, {published.protocol}")
+    if row.published:
+        _, source, protocol = row.published
+        said.append(f"published: {source}, {protocol}")
     return "; ".join(said)
 
 

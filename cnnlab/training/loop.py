@@ -13,13 +13,13 @@ import jax
 import numpy as np
 
 from cnnlab.console import note
-from cnnlab.devices import largest, on_writer, unreplicate
+from cnnlab.devices import largest, on_writer
 from cnnlab.inference import Scores
 from cnnlab.records import Store
 from cnnlab.training.pacing import Clock, log_points
 from cnnlab.training.progress import Progress
 from cnnlab.training.signals import deferred_signals, obey
-from cnnlab.training.trainer import Carry, Trainer
+from cnnlab.training.trainer import Trainer
 
 SECONDS_PER_CHECKPOINT = 120
 
@@ -165,7 +165,7 @@ class Loop:
             line = {"step": clock.step, "epoch": round(clock.step / self._epoch, 4)}
             line |= {f"train_{name}": value for name, value in means.items()}
             if self.validate and clock.step in validations:
-                scores = self.validate(trainer.variables(unreplicate(run.carry.state)))
+                scores = self.validate(trainer.variables(run.carry))
                 if not run.stays_finite(scores.loss, "validation loss"):
                     continue
                 line |= {"validation_error": scores.top1_error, "validation_loss": scores.loss}
@@ -177,13 +177,12 @@ class Loop:
             progress.validated(validated)
 
     def _save(self, run: SeedRun) -> None:
-        carry: Carry = unreplicate(run.carry)
-        variables = self.complete(self.trainer.variables(carry.state))
+        variables = self.complete(self.trainer.variables(run.carry))
         if not run.stays_finite(variables, "weights"):
             return
         checkpoint = {"variables": variables, "clock": dataclasses.asdict(run.clock)}
         if run.clock.step < self.trainer.steps:
-            checkpoint["carry"] = self.trainer.pack(carry)
+            checkpoint["carry"] = self.trainer.pack(run.carry)
         else:
             run.variables, run.carry = variables, None
         on_writer(functools.partial(run.store.save, run.clock.step, checkpoint))

@@ -15,7 +15,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from flax import struct
 from jax import lax
 
 from cnnlab.devices import Devices, check_memory, is_key, quick_to_compile, unreplicate
@@ -34,12 +33,8 @@ MOST_WORK_ON_THREADS = 2e8
 MOST_WORK_BATCHED = 1e10
 
 
-@struct.dataclass
-class Carry:
-    """The state, and the metrics summed since they were last logged."""
-
-    state: TrainState
-    sums: dict[str, Any]
+# The state, and the metrics summed since they were last logged.
+type Carry = tuple[TrainState, dict[str, Any]]
 
 
 def _no_sums() -> dict[str, Any]:
@@ -65,7 +60,7 @@ def devices_for(recipe: Recipe) -> Devices:
 
 @dataclasses.dataclass(eq=False)
 class Trainer:
-    """Advances a `Carry` by any number of steps. The result does not depend on how steps fall into calls.
+    """Advances a carry by any number of steps. The result does not depend on how steps fall into calls.
 
     Attributes:
         first_state: what `step.first_state` gives.
@@ -101,17 +96,20 @@ class Trainer:
         collections = begin(state.variables)
         params = collections.pop("params")
         optimizer_state = jax.device_get(self._start_optimizer(params))
-        return Carry(TrainState(state.step, state.key, params, collections, optimizer_state), _no_sums())
+        return TrainState(state.step, state.key, params, collections, optimizer_state), _no_sums()
 
     def pack(self, carry: Carry) -> dict[str, Any]:
-        """The carry as plain arrays, for a checkpoint."""
-        leaves = [jax.random.key_data(leaf) if is_key(leaf) else leaf for leaf in jax.tree.leaves(carry)]
+        """A replicated carry as plain arrays, for a checkpoint."""
+        leaves = [
+            jax.random.key_data(leaf) if is_key(leaf) else leaf
+            for leaf in jax.tree.leaves(unreplicate(carry))
+        ]
         return {str(number): leaf for number, leaf in enumerate(leaves)}
 
     def unpack(self, arrays: dict[str, Any]) -> Carry:
         state = self.first_state.eval_shape(np.uint32(0))
         state = dataclasses.replace(state, optimizer_state=self._start_optimizer.eval_shape(state.params))
-        shapes, structure = jax.tree.flatten(Carry(state, _no_sums()))
+        shapes, structure = jax.tree.flatten((state, _no_sums()))
         leaves = [arrays[str(number)] for number in range(len(arrays))]
         for number, shape in enumerate(shapes[: len(leaves)]):
             if is_key(shape):
@@ -151,24 +149,26 @@ class Trainer:
 
     def with_new_curvature(self, carry: Carry) -> Carry:
         """Hands Levenberg-Marquardt its curvature."""
-        state = unreplicate(carry.state)
+        state, sums = unreplicate(carry)
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), ~np.uint32(int(state.step)))
         inputs = self.normalize(self.feed.sample(CURVATURE_EXAMPLES))
         curvature = self._curvature(key, state.variables, inputs)
         optimizer_state = optax.tree.set(state.optimizer_state, curvature=curvature)
         state = dataclasses.replace(state, optimizer_state=optimizer_state)
-        return Carry(self.devices.replicate(state), carry.sums)
+        return self.devices.replicate((state, sums))
 
     def with_sums_cleared(self, carry: Carry) -> Carry:
-        return Carry(carry.state, self.devices.replicate(_no_sums()))
+        state, _ = carry
+        return state, self.devices.replicate(_no_sums())
 
-    def variables(self, state: TrainState) -> dict[str, Any]:
+    def variables(self, carry: Carry) -> dict[str, Any]:
         """The variables to score, which with some optimisers are an average and not the latest."""
+        state = unreplicate(carry[0])
         return state.variables | {"params": evaluation_weights(state.optimizer_state, state.params)}
 
     def mean_metrics(self, carry: Carry, steps: int) -> dict[str, float]:
         """The means over the steps since the sums were cleared. Waits for the devices."""
-        return {name: float(total) / steps for name, total in unreplicate(carry.sums).items()}
+        return {name: float(total) / steps for name, total in unreplicate(carry[1]).items()}
 
     def _calls(self, seed: int, start: int, count: int) -> Iterator[Call]:
         return self.feed.calls(seed, start, count, MOST_STEPS_PER_CALL if self.loops else 1)
@@ -187,9 +187,9 @@ class Trainer:
         """One call, as a pure function on one device."""
 
         def step(number: Any, carry: Carry) -> Carry:
-            batch = call.indices[number]
+            (state, sums), batch = carry, call.indices[number]
             state, metrics = train_step(
-                carry.state,
+                state,
                 call.images[batch],
                 call.labels[batch],
                 model=self.model,
@@ -200,7 +200,7 @@ class Trainer:
                 accumulate=self.recipe.accumulate,
                 unroll=not self.loops,
             )
-            return Carry(state, optax.tree.add(carry.sums, metrics))
+            return state, optax.tree.add(sums, metrics)
 
         return step(0, carry) if len(call.indices) == 1 else lax.fori_loop(0, call.steps, step, carry)
 

@@ -4,34 +4,32 @@ import contextlib
 import dataclasses
 import gc
 import math
-import numbers
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from cnnlab import files
 from cnnlab.analysis.comparison import Row, rank
 from cnnlab.console import note, say
 from cnnlab.data import Dataset
 from cnnlab.devices import on_writer
 from cnnlab.errors import ModelError, UsageError
 from cnnlab.files import Location
-from cnnlab.plans import placing
 from cnnlab.plans.entries import Entry, Model, Optimizer
 from cnnlab.plans.fitting import fit
 from cnnlab.plans.lineup import lineup
+from cnnlab.plans.manifest import create_manifest, plans_by_folder, tuned_choice
+from cnnlab.plans.placing import open_comparison_folder
 from cnnlab.plans.plan import Plan
-from cnnlab.plans.rows import Rows, Values, plan_rows
+from cnnlab.plans.rows import Values, plan_rows
 from cnnlab.records import RunFolder, RunInMemory, Store
-from cnnlab.records.comparison_folder import keep_earlier_table, write_manifest
+from cnnlab.records.comparison_folder import write_manifest
 from cnnlab.records.in_memory import kept_if_interrupted
 from cnnlab.report.table import OUTPUTS, Table
 from cnnlab.report.tables import format_result
 from cnnlab.training import Recipe
 from cnnlab.training.losses import Loss
-from cnnlab.training.recipe import RECIPE_OPTIONS
 from cnnlab.training.step import Augment
 from cnnlab.workflows.arguments import announce, check_saving, load
 from cnnlab.workflows.table import read_row
@@ -86,18 +84,15 @@ def compare(
     rows, baseline, dataset = plan_rows(
         entries, asked, load(data, data_dir, data_options), sweep, tune, baseline
     )
-    manifest = _manifest(rows, entries, baseline, dataset, seeds, sweep or {}, is_tuned=bool(tune))
-    plans = {
-        name: plan
-        for listed in manifest["rows"]
-        if not isinstance(candidates := rows[listed["label"]], ModelError)
-        for name, plan in zip(listed["candidates"], candidates, strict=True)
-    }
+    manifest = create_manifest(rows, entries, baseline, dataset, seeds, sweep or {}, is_tuned=bool(tune))
+    plans = plans_by_folder(manifest, rows)
     if verbose:
         announce(dataset, list(plans.values()))
 
     with contextlib.ExitStack() as held, kept_if_interrupted() as in_memory:
-        folder = on_writer(lambda: _open_folder(workdir, runs_dir, plans, manifest, dataset, held))
+        folder = on_writer(
+            lambda: open_comparison_folder(workdir, runs_dir, plans, manifest, dataset, OUTPUTS, held)
+        )
         if verbose and folder:
             note(f"Comparison folder: {folder}")
 
@@ -106,7 +101,7 @@ def compare(
             stores: dict[int, Store] = {
                 seed: RunFolder(folder / name / f"seed{seed}", tensorboard)
                 if folder
-                else in_memory(f"{plan.digest()}/{seed}")
+                else in_memory(f"compare/{plan.digest()}/{seed}")
                 for seed in range(seeds)
             }
             return _train_row(plan, stores, checkpoint_every, verbose)
@@ -123,7 +118,7 @@ def compare(
             listed |= {
                 "folder": listed["candidates"][best],
                 "failure": tried[best].failure,
-                "tuned": _choice(candidates, best),
+                "tuned": tuned_choice(candidates, best),
             }
             finished.append(dataclasses.replace(tried[best], label=listed["label"], tuned=listed["tuned"]))
         table = Table(
@@ -141,76 +136,6 @@ def _entries(models: Any, recipe: str | Recipe | None) -> list[Entry]:
     if isinstance(models, str | Entry | Path) or callable(models):
         models = [models]
     return [model if isinstance(model, Entry) else Entry(model) for model in models]
-
-
-def _manifest(
-    rows: Rows,
-    entries: list[Entry],
-    baseline: str,
-    dataset: Dataset,
-    seeds: int,
-    sweep: Values,
-    is_tuned: bool,
-) -> dict[str, Any]:
-    """What comparison.json holds before any training. A tuned row gets its folder when it has chosen."""
-    is_ranked = bool(sweep.keys() - {"train_size"})
-    if (is_ranked or is_tuned) and dataset.validation is None:
-        raise UsageError(
-            "Sweeps and tuning go by validation error. Hold out a slice, as with --validation_size=0.1."
-        )
-    first, *others = [(entry.model, entry.options, entry.recipe) for entry in entries]
-    is_one_model = bool(others) and all(other == first for other in others)
-    [swept] = sweep if len(sweep) == 1 else [None]
-    is_numeric = swept in RECIPE_OPTIONS and all(isinstance(value, numbers.Real) for value in sweep[swept])
-
-    labels = {
-        label: [] if isinstance(plans, ModelError) else [plan.label for plan in plans]
-        for label, plans in rows.items()
-    }
-    names = placing.subfolder_names([each for candidates in labels.values() for each in candidates])
-    return {
-        "dataset": dataset.name,
-        "data_fingerprint": dataset.fingerprint(),
-        "seeds": seeds,
-        "baseline": baseline if len(rows) > 1 else None,
-        "ranked": is_ranked or (is_one_model and not sweep and dataset.validation is not None),
-        "sweep": swept if is_numeric else None,
-        "rows": [
-            {
-                "label": label,
-                "candidates": [names[each] for each in candidates],
-                "folder": names[candidates[0]] if len(candidates) == 1 else None,
-                "failure": None if candidates else str(rows[label]),
-                "tuned": {},
-            }
-            for label, candidates in labels.items()
-        ],
-    }
-
-
-def _open_folder(
-    workdir: Location | None,
-    runs_dir: Location | None,
-    plans: Mapping[str, Plan],
-    manifest: dict[str, Any],
-    dataset: Dataset,
-    held: contextlib.ExitStack,
-) -> Path | None:
-    seeds = manifest["seeds"]
-    if workdir is not None:
-        folder = Path(workdir).expanduser()
-        placing.check_comparison(folder, plans, seeds, dataset)
-    elif runs_dir is not None:
-        folder = placing.find_comparison_folder(Path(runs_dir).expanduser(), plans, seeds, dataset)
-    else:
-        return None
-    held.enter_context(files.exclusive(folder))
-    if earlier := keep_earlier_table(folder, manifest, OUTPUTS):
-        note(f"The folder's last table has moved to {earlier}.")
-    write_manifest(folder, manifest)
-    if workdir is None:
-        placing.adopt_runs(folder, plans, seeds, dataset)
-    return folder
 
 
 def _train_row(plan: Plan, stores: Mapping[int, Store], checkpoint_every: int | None, verbose: bool) -> Row:
@@ -238,14 +163,3 @@ def _validation_rank(row: Row) -> tuple[Any, ...]:
     """By validation error, and then validation loss. Nothing from the test split takes part."""
     losses = [result.get("validation_loss") for result in row.results]
     return bool(row.failure), rank(row), math.inf if None in losses else sum(filter(None, losses))
-
-
-def _choice(candidates: list[Plan], best: int) -> dict[str, Any]:
-    choice = {}
-    for key, value in files.as_stored(dict(candidates[best].tuned)).items():
-        tried = [files.as_stored(plan.tuned[key]) for plan in candidates if key in plan.tuned]
-        choice[key] = {
-            "value": value,
-            "values": [each for i, each in enumerate(tried) if each not in tried[:i]],
-        }
-    return choice

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import cnnlab
-from cnnlab.records import RunFolder
+from cnnlab.records import RunFolder, checkpoints
 from tests import tiny
 
 TRAIN = [
@@ -57,8 +57,8 @@ def finish(*processes):
 
 
 def wait_for_a_checkpoint(folder, process):
-    before = folder.checkpoints.steps()[-1:]
-    while folder.checkpoints.steps()[-1:] == before:
+    before = checkpoints.steps(folder.checkpoints)[-1:]
+    while checkpoints.steps(folder.checkpoints)[-1:] == before:
         assert process.poll() is None, process.communicate()[0]
         time.sleep(0.02)
 

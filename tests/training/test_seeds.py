@@ -59,7 +59,7 @@ def test_a_seed_that_diverges_leaves_the_others_running(groups):
         tiny.Linear(), recipe_options=BUDGET, optimizer=optax.GradientTransformation(init, update)
     )
     loop, _ = create_loop(plan, verbose=False)
-    signs = [loop.trainer.start(seed).state.optimizer_state for seed in range(4)]
+    signs = [loop.trainer.start(seed)[0].optimizer_state for seed in range(4)]
     diverged = [run.result()["status"] == "diverged" for run in trained(plan, range(4))]
     assert diverged == [sign < 0 for sign in signs]
     assert 0 < len(groups[-1]) == diverged.count(False) < 4

@@ -39,7 +39,7 @@ def interrupted(monkeypatch, workdir, model=None, at=14, number=signal.SIGINT, *
 
 
 def steps_saved(workdir):
-    return checkpoints.Checkpoints(workdir / "checkpoints").steps()
+    return checkpoints.steps(workdir / "checkpoints")
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +90,7 @@ def test_a_moved_folder_opens_by_a_relative_path(finished, tmp_path, monkeypatch
     again = train(path)
     assert again.result["train_seconds"] == finished.result["train_seconds"]  # Read, not trained.
     tiny.assert_trees_equal(again.classifier.variables, finished.classifier.variables)
-    checkpoints.Checkpoints(type(tmp_path)(path) / "checkpoints").save(21, {"a": np.ones(2)})
+    checkpoints.save(type(tmp_path)(path) / "checkpoints", 21, {"a": np.ones(2)})
     assert steps_saved(tmp_path / "here" / path) == [20, 21]
 
 
