@@ -26,14 +26,16 @@ from cnnlab.report.tables import comparison_grid
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "experiments" / "results"
 PAGES = ROOT / "README.md", ROOT / "docs" / "results.md"
-RECORDS = "comparison.json", "result.json", "record.json"
+RECORDS = "result.json", "record.json"
 DRAWN = "depth_degradation"  # The one experiment whose curves are kept too.
 
 ADDED = flags.DEFINE_multi_string("add", [], "The --workdir of an experiment. Its name names the records.")
 
 
 def add(workdir: Path) -> None:
-    names = (*RECORDS, "metrics.jsonl") if workdir.name == DRAWN else RECORDS
+    names = [*RECORDS, "comparison.json", "predictions.npz"]
+    if workdir.name == DRAWN:
+        names.append("metrics.jsonl")
     for file in workdir.rglob("*"):
         if file.name in names:
             copy = RESULTS / workdir.name / file.relative_to(workdir)
@@ -85,7 +87,7 @@ def origin(record: Mapping[str, Any]) -> str:
 
 
 def origins(folders: Iterable[Path]) -> str:
-    paths = sorted(path for folder in folders for name in RECORDS[1:] for path in folder.rglob(name))
+    paths = sorted(path for folder in folders for name in RECORDS for path in folder.rglob(name))
     return "".join(dict.fromkeys(origin(files.read_json(path)) for path in paths))
 
 

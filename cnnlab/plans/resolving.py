@@ -191,7 +191,7 @@ def _with_train_size(dataset: Dataset, recipe: Recipe) -> tuple[Dataset, Recipe]
 
 def _pretrained(source: networks.Source, settings: Settings, recipe: Recipe) -> Classifier | None:
     if isinstance(source, str) and networks.is_pretrained(source):
-        return load_pretrained(source, model=settings.get(MODEL + "model"))
+        return load_pretrained(source, model=settings.get(MODEL + "model"), for_training=True)
     if recipe.frozen_body:
         raise UsageError("A frozen body needs pretrained weights. Use --pretrained.")
     return None
@@ -203,7 +203,10 @@ def _preprocessing(
     """An `image_size` that only spells out the usual one is taken out of the recipe."""
     if stored:
         return Preprocessing(**stored["preprocessing"]), recipe
-    usual = pretrained.preprocessing if pretrained else Preprocessing.for_dataset(dataset, recipe.scaling)
+    if pretrained:
+        usual = pretrained.preprocessing.adapted_to(dataset)
+    else:
+        usual = Preprocessing.for_dataset(dataset, recipe.scaling)
     if recipe.image_size is None or usual.size == (recipe.image_size, recipe.image_size):
         return usual, recipe.override(image_size=None)
     if pretrained:

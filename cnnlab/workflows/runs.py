@@ -116,6 +116,7 @@ def unseen_split(
         first.class_ids,
         seen=np.concatenate(hashes) if hashes else None,
         trained_on=[member.trained_on for member in members if member.trained_on],
+        pixel_range=first.preprocessing.pixel_range,
         **(data_options or {}),
     )
     if left_out:
