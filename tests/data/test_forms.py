@@ -123,6 +123,12 @@ def test_numbered_files_are_told_from_labels_and_row_numbers(tmp_path):
     assert labels == {f"{tmp_path}/train/{20 - row}.png": row // 10 for row in range(20)}
 
 
+def test_a_list_of_classes_is_no_label_table(tmp_path):
+    clean = load_dataset(class_folders(tmp_path, {"cat": 5, "dog": 5})).fingerprint()
+    (tmp_path / "classes.csv").write_text("id,class\n0,cat\n1,dog\n")
+    assert load_dataset(tmp_path).fingerprint() == clean
+
+
 def test_one_hot_columns_are_labels(tmp_path):
     rows = [f"{name},{int(label == 0)},{int(label > 0)}" for _, name, _, label in forms.EXAMPLES]
     (forms.flat(tmp_path) / "truth.csv").write_text("\n".join(["image,healthy,rust", *rows]))

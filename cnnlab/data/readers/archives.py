@@ -111,14 +111,15 @@ def _unpack_tar(archive: Path, folder: Path, allowance: Allowance) -> dict[str, 
             elif member.islnk():
                 _check_name(archive, member.linkname)
                 links[member.name] = os.path.relpath(folder / member.linkname, (folder / member.name).parent)
-            elif member.isreg():
-                _write(packed.extractfile(member), folder, member.name)
         # An archive that is cut between two files lacks the empty block at its end.
         assert packed.fileobj is not None
         if packed.fileobj.tell() < packed.offset + tarfile.BLOCKSIZE:
             raise EOFError("its end is missing")
         while rest := packed.fileobj.read(2**20):  # gzip checks its sum only at the very end.
             allowance.spend(len(rest))
+        for member in packed:
+            if member.isreg():
+                _write(packed.extractfile(member), folder, member.name)
     return links
 
 

@@ -15,7 +15,7 @@ from cnnlab.data.listing import Folder, walking_order
 from cnnlab.data.options import Options, spelled
 from cnnlab.data.readers.folders import Example, NoClassesError, read_folders
 from cnnlab.data.readers.image_index import ImageIndex
-from cnnlab.data.readers.label_tables import LabelTable, UnclearLabelsError, read_label_table
+from cnnlab.data.readers.label_tables import LabelTable, read_label_table
 from cnnlab.data.readers.split_names import PARTS, part_in, settle_evaluation, words
 from cnnlab.data.readers.tables import TABLE_ENDINGS
 from cnnlab.errors import UsageError
@@ -134,7 +134,7 @@ def _read_tables(top: Folder, options: Options, by_folders: list[Example]) -> li
             break
         try:
             table = read_label_table(top.root / entry, entry, index, options, classes)
-        except UnclearLabelsError as error:
+        except UsageError as error:
             if labels:
                 raise UsageError(
                     f"{error} If the folders are the classes: {spelled('layout', 'classes')}."

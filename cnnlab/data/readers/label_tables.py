@@ -19,10 +19,6 @@ SAMPLE_ROWS = 1000
 FILE_WORDS = ("path", "file", "image", "img", "id", "name")  # The likeliest first.
 
 
-class UnclearLabelsError(UsageError):
-    """A table names the images, but several of its columns could be their classes."""
-
-
 @dataclasses.dataclass(frozen=True)
 class LabelTable:
     """`part` is the split that the file's name stands for, and `reading` says which column was read."""
@@ -56,6 +52,15 @@ def read_label_table(
         return None
     header, start, has_header = _header(head, hits)
     rows = [*head[start:], *stream]
+    # Beside class folders of numbered files, a short list of classes or of epochs seems to name some.
+    are_numbers = all(tables.is_number(head[numbers[0]].at(column)) for column, numbers in hits.items())
+    if (
+        are_numbers
+        and part_in(entry) is None
+        and len(set(folders.values())) > 1
+        and 2 * len(rows) < len(folders)
+    ):
+        return None
     file_column = _file_column(header, rows[:SAMPLE_ROWS], hits, index, path, options)
     split_column = tables.split_column(header, rows, path, options)
     table_part = part_in(path.name)
@@ -212,7 +217,7 @@ def _labels(
     if not (candidates := candidates or texts + [column for column in varied if column not in texts]):
         return None
     names = [header[column] for column in candidates]
-    raise UnclearLabelsError(
+    raise UsageError(
         f"{path} names the images, but their class could be in the column {some(names, 8)}. "
         f"Choose one, as in {spelled('label_column', names[0])}."
     )
@@ -240,6 +245,6 @@ def _check_one_label_each(examples: list[Example], path: Path) -> None:
     labels: dict[str, str] = {}
     for image, label, _ in examples:
         if labels.setdefault(image, label) != label:
-            raise UnclearLabelsError(
+            raise UsageError(
                 f"{path} gives {image} the labels {labels[image]!r} and {label!r}. An image takes one class."
             )
