@@ -44,7 +44,6 @@ def degradation(comparison: cnnlab.Table) -> cnnlab.Grid:
             _error(row, "train_error"),
             _error(row),
             str(describe(row.label).published.get("cifar10", "only plotted")),
-            "; ".join(comparison.notes(row)),
         ]
         for row in comparison.rows
     ]
@@ -54,9 +53,7 @@ def degradation(comparison: cnnlab.Table) -> cnnlab.Grid:
         f"{first.fact('steps'):,} steps, with {_seeds(first)}. The training error is that of the last "
         "batches, with their augmentation."
     )
-    return cnnlab.Grid(
-        ["Model", "Training error", "Test error", "Published, on CIFAR-10", "Notes"], rows, caption
-    )
+    return cnnlab.Grid(["Model", "Training error", "Test error", "Published, on CIFAR-10"], rows, caption)
 
 
 def pretrained(record: Mapping[str, Any]) -> cnnlab.Grid:

@@ -33,9 +33,10 @@ def differences(plan: Plan, seed: int, folder: RunFolder) -> list[str]:
     found += _changes(old, new, ("seed",)) + _changes(old["recipe"], new["recipe"], acting)
     if found:
         return found
-    found += _changes(
-        dataclasses.asdict(Preprocessing(**config["preprocessing"])), dataclasses.asdict(plan.preprocessing)
-    )
+    preprocessing = Preprocessing(**config["preprocessing"])
+    if preprocessing.pixel_range is None and plan.preprocessing.pixel_range == "auto":
+        preprocessing = dataclasses.replace(preprocessing, pixel_range="auto")  # Alike on 8-bit images.
+    found += _changes(vars(preprocessing), vars(plan.preprocessing))
     if bool(config["prior"]) != bool(plan.prior):
         found.append(f"it was {'' if config['prior'] else 'not '}corrected for uneven classes")
     found += [

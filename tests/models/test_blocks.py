@@ -49,8 +49,8 @@ class Forwarding(Bare):
 
 
 class UnknownMode(Bare):
-    def __call__(self, x, is_train=False):
-        return super().__call__(x, is_train)
+    def __call__(self, x, learning=False):
+        return super().__call__(x, learning)
 
 
 class Gated(Bare):
@@ -201,7 +201,7 @@ def test_a_subclass_may_set_its_block_without_an_annotation():
         ("resnet8", {"block": Gated}, "needs a value for gate"),
         ("resnet8", {"block": partial(Bare, gate=1)}, "has no field gate"),
         ("resnet8", {"block": partial(Bare, 8)}, "fixes features"),
-        ("resnet8", {"block": UnknownMode}, "takes is_train, but no mode"),
+        ("resnet8", {"block": UnknownMode}, "takes learning, but no mode"),
         ("resnet8", {"block": BasicBlock(8)}, "cannot be an instance of BasicBlock"),
         ("resnet8", {"block": "basic"}, "cannot be 'basic'"),
         ("resnet8", {"block": Bare, "activation": "gelu"}, "no field activation"),

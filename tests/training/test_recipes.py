@@ -34,7 +34,8 @@ def test_the_papers_figures(model, facts):
 
 def test_digits_are_not_mirrored_and_small_images_not_cropped():
     digits, colour = (
-        get_recipe("paper", "alexnet", data) for data in (cnnlab.load_dataset("mnist_5k"), tiny.dataset())
+        get_recipe("paper", "alexnet", data)
+        for data in (cnnlab.load_dataset("mnist_5k"), dataclasses.replace(tiny.dataset(), mirrorable=True))
     )
     assert (digits.flip, digits.test_crops, digits.crop, digits.shift) == (False, 1, "center", 2)
     assert (colour.flip, colour.test_crops, colour.crop) == (True, 10, "center")
