@@ -13,8 +13,10 @@ import numpy as np
 
 from cnnlab import ops
 from cnnlab.console import counted, note
-from cnnlab.data import prepare
+from cnnlab.data import Split, prepare
+from cnnlab.data.slices import without
 from cnnlab.devices import on_writer
+from cnnlab.errors import UsageError
 from cnnlab.inference import Answers, Forward, Scores, predict_logits
 from cnnlab.plans.plan import Plan
 from cnnlab.records import Store
@@ -75,7 +77,7 @@ def _whole_loop(plan: Plan) -> tuple[Loop, Examine]:
     if dataset.validation is not None:
         held = prepare(dataset.validation, preprocessing)
         loop = dataclasses.replace(loop, validate=lambda variables: forward.answers(variables, held).scores())
-    test = prepare(dataset.test, preprocessing)
+    test = prepare(_test_split(plan), preprocessing)
     return loop, lambda variables: forward.answers(variables, test, recipe.test_crops)
 
 
@@ -96,7 +98,17 @@ def _head_loop(plan: Plan, verbose: bool) -> tuple[Loop, Examine]:
     if dataset.validation is not None:
         held, labels = extract(dataset.validation), dataset.validation.labels
         loop = dataclasses.replace(loop, validate=lambda variables: answers(variables, held, labels).scores())
-    return loop, functools.partial(answers, features=extract(dataset.test), labels=dataset.test.labels)
+    test = _test_split(plan)
+    return loop, functools.partial(answers, features=extract(test), labels=test.labels)
+
+
+def _test_split(plan: Plan) -> Split:
+    """Without training images, which a `Dataset` can still hold if made by hand or for format 1."""
+    dataset = plan.dataset
+    test = dataset.test if dataset.official else without(dataset.test, dataset.train.hashes)
+    if not len(test):
+        raise UsageError(f"All test images of {dataset.name} are copies of training images. Give others.")
+    return test
 
 
 def _trainer(plan: Plan, feed: Feed, **inputs: Any) -> Trainer:
@@ -138,6 +150,7 @@ def _finish(plan: Plan, run: SeedRun, examine: Examine) -> dict[str, Any]:
             "validation_error": last.get("validation_error"),
             "validation_loss": last.get("validation_loss"),
             **dataclasses.asdict(scores),
+            "left_out": len(plan.dataset.test) - len(answers.labels),
             "class_recall": list(scores.class_recall),
             "status": "chance" if is_at_chance(answers, is_balanced=plan.prior is not None) else "ok",
         }

@@ -1,6 +1,7 @@
 """From a run folder back to its settings, its data and its classifier. Nothing that it names is imported."""
 
 import contextlib
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,8 @@ from flax.serialization import from_state_dict, to_state_dict
 from flax.traverse_util import flatten_dict
 
 from cnnlab.console import note
-from cnnlab.data import DATASET_NAMES, Dataset, Preprocessing, load_dataset
+from cnnlab.data import Dataset, Preprocessing, load_dataset
+from cnnlab.data.loading import is_named, is_tfds, load_format_1
 from cnnlab.errors import UsageError, blaming, check_choice
 from cnnlab.files import Location, as_stored
 from cnnlab.inference import Classifier
@@ -44,17 +46,27 @@ def stored_entry(path: Path, config: Mapping[str, Any], model: Any) -> Entry:
     return Entry(model, defaults=defaults)
 
 
-def stored_dataset(config: Mapping[str, Any], data_dir: Location | None = None) -> Dataset | None:
-    """The run's data, from where the user said it was. None if it has gone, or has another test split."""
-    source, options = config["origin"].get("data"), config["origin"]["data_options"]
+def stored_dataset(
+    config: Mapping[str, Any], data_dir: Location | None = None, source: Location | Dataset | None = None
+) -> Dataset | None:
+    """The run's data, read as it was read then. None if it has gone, or has another test split.
+
+    `source` is where it is now; by default where the user said it was.
+    """
+    settings, source = config["settings"], source or config["origin"].get("data")
     if source is None:
         return None
-    options = options | ({"data_dir": data_dir} if data_dir else {})
-    if _is_named(source):
+    if config["format_version"] == 1 and not is_named(source):
+        fingerprint, validation_size = settings["data_fingerprint"], settings["recipe"]["validation_size"]
+        return load_format_1(source, data_dir, fingerprint, validation_size)
+    if isinstance(source, Dataset):
+        return source
+    options = config["origin"]["data_options"] | ({"data_dir": os.fspath(data_dir)} if data_dir else {})
+    if _is_download(source):
         return load_dataset(source, **options)
     with contextlib.suppress(UsageError):
         dataset = load_dataset(source, **options)
-        if dataset.test.fingerprint.startswith(config["settings"]["data_fingerprint"].rpartition("-")[2]):
+        if dataset.test.fingerprint.startswith(settings["data_fingerprint"].rpartition("-")[2]):
             return dataset
     return None
 
@@ -141,7 +153,7 @@ def _check_format1(folder: RunFolder, module: nn.Module) -> None:
     """Format 1 can be checked only with its data, which is not downloaded for the purpose."""
     config = folder.config()
     source, is_same = config["origin"]["data"], None
-    if source == "mnist_5k" or not _is_named(source):
+    if source == "mnist_5k" or not _is_download(source):
         is_same = is_recorded_model(folder, module, stored_dataset(config))
     if is_same is None:
         note(f"{folder.path} was made by cnnlab 0.1. Your model can be checked only on its own data.")
@@ -159,8 +171,8 @@ def is_recorded_model(folder: RunFolder, module: nn.Module, dataset: Dataset | N
     return is_same
 
 
-def _is_named(source: str) -> bool:
-    return source in DATASET_NAMES or source.startswith("tfds:")
+def _is_download(source: object) -> bool:
+    return is_named(source) or is_tfds(source)
 
 
 def _has_changed(folder: RunFolder) -> UsageError:

@@ -77,10 +77,13 @@ def train(
     if folder and stored:
         entry = stored_entry(folder.path, stored, model)
         seed = stored["settings"]["seed"] if seed is None else seed
-        if data is None and (data := stored_dataset(stored, data_dir)) is None:
+        dataset = stored_dataset(stored, data_dir, data) if not data_options else None
+        if dataset is None and data is None:
             raise UsageError(
-                f"The data of {folder.path}, {stored['dataset']}, is not where it was. Give --dataset."
+                f"The data of {folder.path}, {stored['dataset']}, has moved or changed. Give --dataset."
             )
+        if dataset is not None:
+            data = dataset
     elif model is None:
         raise UsageError(
             "Name a --model, such as lenet5, or the --workdir of a run. `cnnlab models` lists the models."

@@ -135,3 +135,14 @@ def test_lenet5s_probabilities_have_its_training_temperature_in_every_call(tmp_p
     loss = -np.log(wanted[np.arange(len(labels)), labels]).mean()
     assert run.result["loss"] == pytest.approx(loss, rel=1e-3)
     assert cnnlab.evaluate(classifier, data).loss == pytest.approx(loss, rel=1e-3)
+
+
+def test_a_data_set_made_by_hand_is_not_scored_on_its_training_images():
+    images, labels = tiny.pictures(60)
+    splits = (
+        cnnlab.data.ArraySplit(images[part], labels[part].astype(np.int32))
+        for part in (slice(40), slice(30, 60))
+    )
+    data = cnnlab.Dataset("by hand", tiny.NAMES, *splits, image_shape=(8, 8, 3))
+    result = cnnlab.train("softmax", data, validation_size=0, **SHORT).result
+    assert (result["test_examples"], result["left_out"]) == (20, 10)
