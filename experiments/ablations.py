@@ -42,10 +42,12 @@ CHOSEN = flags.DEFINE_list("studies", list(STUDIES), "Which tables to make.")
 def main() -> None:
     for study in CHOSEN.value:
         check_choice("study", study, STUDIES)
-    tables = {
-        study: cnnlab.compare(STUDIES[study], **cli.comparison_arguments(flags.FLAGS, study, epochs=6))
-        for study in CHOSEN.value
-    }
+    labels = {study: [entry.label for entry in STUDIES[study]] for study in CHOSEN.value}
+    all_labels = [label for study in labels.values() for label in study]
+    tables = {}
+    for study in CHOSEN.value:
+        arguments = cli.comparison_arguments(flags.FLAGS, study, epochs=6)
+        tables[study] = cnnlab.compare(STUDIES[study], **cli.for_rows(arguments, labels[study], all_labels))
     for study, table in tables.items():
         print(f"\n{table}\nPublished: {PUBLISHED[study]}\nSaved in {table.workdir}")
 

@@ -18,7 +18,7 @@ from cnnlab.plans.settings import merged
 
 cli.define_comparison_flags(flags.FLAGS, seeds=1)
 PASSES = flags.DEFINE_float(
-    "passes", 3, "Passes by the paper's recipe, whatever --epochs says. The paper made 20."
+    "passes", 3, "Passes by the paper's recipe; if given, they win over --epochs. It made 20."
 )
 RECIPES = flags.DEFINE_list("recipes", ["paper", "today"], "Which of the two columns to measure.")
 PAPER_SEEDS = flags.DEFINE_integer("paper_seeds", 1, "Runs by the paper's recipe. --seeds is for today's.")
@@ -37,6 +37,7 @@ def measure(arguments: dict[str, Any]) -> list[Row]:
     table = cnnlab.compare(entries, data, **arguments)
 
     boosted = []
+    arguments = cli.for_rows(arguments, [], [entry.label for entry in entries]) | {"validation_size": 0}
     for seed in range(arguments.pop("seeds")):
         folder = arguments.get("workdir") and arguments["workdir"] / "boosted" / f"seed{seed}"
         boosted.append(

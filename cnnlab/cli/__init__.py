@@ -13,6 +13,7 @@ from cnnlab.cli.flags import (
     data_options,
     define_comparison_flags,
     define_data_flags,
+    for_rows,
     load_data,
 )
 from cnnlab.cli.process import run
@@ -22,6 +23,7 @@ __all__ = [
     "data_options",
     "define_comparison_flags",
     "define_data_flags",
+    "for_rows",
     "load_data",
     "run",
 ]

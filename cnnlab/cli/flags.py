@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -132,6 +132,20 @@ def comparison_arguments(values: FlagValues, part: str = "", **defaults: Any) ->
     given["model_options"] = defaults.get("model_options", {}) | given["model_options"]
     folders = {key: Path(given[key], part) for key in ("workdir", "runs_dir") if key in given}
     return merged(defaults, given) | folders | {"seeds": values.seeds}
+
+
+def for_rows(
+    arguments: dict[str, Any], labels: Collection[str], all_labels: Collection[str]
+) -> dict[str, Any]:
+    """`comparison_arguments` for one of a script's calls, without what is asked of the others' rows."""
+
+    def kept(options: dict[str, Any]) -> dict[str, Any]:
+        rows = {key: key.rpartition(".")[0] for key in options}
+        for row in filter(None, rows.values()):
+            check_choice("row", row, all_labels)
+        return {key: value for key, value in options.items() if not rows[key] or rows[key] in labels}
+
+    return kept(arguments) | {"model_options": kept(arguments["model_options"])}
 
 
 def load_data(arguments: dict[str, Any]) -> cnnlab.Dataset:

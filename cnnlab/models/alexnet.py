@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 
 from cnnlab.layers import Activation, AdaptiveMeanPool, Conv, LocalResponseNorm, MaxPool, activate, normalize
-from cnnlab.models.fields import check_fields
+from cnnlab.models.fields import PAPER_UNLESS_SMALL, check_fields
 from cnnlab.models.parts import (
     Form,
     Network,
@@ -32,7 +32,7 @@ class AlexNet(Network):
     """
 
     num_classes: int = 1000
-    form: Form = "paper"
+    form: Form = PAPER_UNLESS_SMALL
     width: float = 1.0
     activation: Activation = "relu"
     pooling: Pooling = "overlapping"
@@ -81,7 +81,7 @@ class TorchvisionAlexNet(Network):
     """torchvision's AlexNet: other widths, no groups, no LRN, and dropout before fc6 and fc7, not after."""
 
     num_classes: int = 1000
-    form: Form = "paper"
+    form: Form = PAPER_UNLESS_SMALL
     width: float = 1.0
     activation: Activation = "relu"
     dropout: float = 0.5

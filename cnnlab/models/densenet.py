@@ -13,7 +13,7 @@ from cnnlab import ops
 from cnnlab.errors import UsageError
 from cnnlab.layers import Activation, Conv, GlobalMeanPool, MaxPool, Normalization, activate, normalize
 from cnnlab.models.blocks import call_block, fit_block
-from cnnlab.models.fields import Block, CheckedModule, check_fields
+from cnnlab.models.fields import PAPER_UNLESS_SMALL, Block, CheckedModule, check_fields
 from cnnlab.models.parts import Form, Network, Pooling, dropout, halve, he_fan_in, he_fan_out, head, scaled
 
 
@@ -165,7 +165,7 @@ class DenseNet(DenselyConnected):
     """The ImageNet networks: four blocks after ResNet's stem."""
 
     num_classes: int = 1000
-    form: Form = "paper"
+    form: Form = PAPER_UNLESS_SMALL
 
     @nn.nowrap
     def stem(self, x: jax.Array, maps: int, conv: partial[Conv], train: bool) -> jax.Array:

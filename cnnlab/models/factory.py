@@ -45,8 +45,8 @@ def create_model(
     if "width" in info.network.checked_fields:
         fields["width"] = width
     small = image_size is not None and checked("image_size", image_size, int) <= LARGEST_SMALL_IMAGE
-    if small and "form" in info.network.checked_fields:
-        fields["form"] = "small"
+    if image_size is not None and "form" in info.network.checked_fields:
+        fields["form"] = "small" if small else "paper"
     for option, value in options.items():
         check_choice(f"{name} option", option, model_options(name))
         fields[FIELD_OF_OPTION.get(option, option)] = value

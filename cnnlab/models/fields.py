@@ -22,6 +22,14 @@ MAX_FACTOR = 1000  # Of a width, or of a residual.
 Block = Callable[..., nn.Module] | None  # A module class or a partial of one; None is the paper's block.
 
 
+class _Default(str):
+    """Equal to a choice, but by `is` not that choice as somebody stated it."""
+
+
+# The default `form`: the paper's, until the network is trained on small images.
+PAPER_UNLESS_SMALL: Any = _Default("paper")
+
+
 class CheckedModule(nn.Module):
     """A module that refuses wrong values in the fields that `check_fields` has noted.
 
@@ -52,6 +60,8 @@ def check_fields[Module: CheckedModule](kind: type[Module]) -> type[Module]:
 
 def checked(name: str, value: Any, annotation: Any) -> Any:
     """The value as its field stores it, if it fits the field's annotation."""
+    if value is PAPER_UNLESS_SMALL:
+        return value
     if name == "dtype":
         return _floating(value)
     if name in ("activation", "normalization"):

@@ -25,7 +25,7 @@ from cnnlab.layers import (
 )
 from cnnlab.layers.arguments import field_defaults, is_module_class, unpack
 from cnnlab.models.blocks import call_block, fit_block
-from cnnlab.models.fields import Block, CheckedModule, check_fields
+from cnnlab.models.fields import PAPER_UNLESS_SMALL, Block, CheckedModule, check_fields
 from cnnlab.models.parts import (
     Form,
     Network,
@@ -158,7 +158,7 @@ class GoogLeNet(Network):
 
     num_classes: int = 1000
     variant: Literal["paper", "torchvision"] = "paper"
-    form: Form = "paper"
+    form: Form = PAPER_UNLESS_SMALL
     width: float = 1.0
     activation: Activation = "relu"
     pooling: Pooling = "overlapping"

@@ -13,7 +13,7 @@ from cnnlab.errors import UsageError
 from cnnlab.layers import Activation, Conv, GlobalMeanPool, MaxPool, Normalization, activate, normalize
 from cnnlab.layers.arguments import is_module_class, unpack
 from cnnlab.models.blocks import call_block, fit_block
-from cnnlab.models.fields import Block, CheckedModule, check_fields
+from cnnlab.models.fields import PAPER_UNLESS_SMALL, Block, CheckedModule, check_fields
 from cnnlab.models.parts import Form, Network, he_fan_in, he_fan_out, head, scaled
 
 Shortcut = Literal["A", "B", "C", "none"]
@@ -179,7 +179,7 @@ class ResNet(Residual):
     """
 
     num_classes: int = 1000
-    form: Form = "paper"
+    form: Form = PAPER_UNLESS_SMALL
 
     @nn.nowrap
     def stem(self, x: jax.Array, conv: partial[Conv], train: bool) -> jax.Array:

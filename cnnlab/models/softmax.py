@@ -65,7 +65,7 @@ def without_softmax(model: nn.Module, image_shape: Sequence[int]) -> nn.Module:
 
 
 def _ending(traced: Trace) -> Ending:
-    """Looks for exp(s) / sum(exp(s)) or s - log(sum(exp(s))), where s is x or x - max(x)."""
+    """Looks for exp(s) / sum(exp(s)), a mean of such, or s - log(sum(exp(s))). s is x or x - max(x)."""
     makers = {value: operation for operation in traced.operations for value in operation.outputs}
 
     def maker(value: Value | None) -> Operation | None:
@@ -78,6 +78,19 @@ def _ending(traced: Trace) -> Ending:
         operation = maker(value)
         return operation.inputs[number] if operation and operation.primitive == primitive else None
 
+    def is_mixture(value: Value | None) -> bool:
+        """Whether this is a softmax, or a sum or mean of several."""
+        operation = maker(value)
+        if operation is None:
+            return False
+        sources = [each for each in operation.inputs if each.from_image]
+        if operation.primitive in ("add", "reduce_sum"):
+            return len(sources) == len(operation.inputs) and all(map(is_mixture, sources))
+        if operation.primitive in ("mul", "div") and len(sources) == 1:
+            return is_mixture(sources[0])
+        total = operand(operand(value, "div", 1), "reduce_sum")
+        return bool(operand(operand(value, "div"), "exp") and operand(total, "exp"))
+
     output = traced.operations[-1].outputs[0] if traced.operations else None
     gives_probabilities = operand(output, "div") is not None
     if gives_probabilities:
@@ -86,7 +99,7 @@ def _ending(traced: Trace) -> Ending:
         shifted, total = operand(output, "sub"), operand(operand(output, "sub", 1), "log")
     summed = operand(operand(total, "reduce_sum"), "exp")
     if shifted is None or summed is None:
-        return None, False
+        return None, is_mixture(output)
     if summed is not shifted:  # Written out by hand, with s computed twice.
         return None, gives_probabilities
 

@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 
 from cnnlab.layers import Activation, Conv, LocalResponseNorm, activate, normalize
-from cnnlab.models.fields import check_fields
+from cnnlab.models.fields import PAPER_UNLESS_SMALL, check_fields
 from cnnlab.models.parts import (
     Form,
     Network,
@@ -46,7 +46,7 @@ class VGG(Network):
 
     num_classes: int = 1000
     configuration: Literal["A", "B", "C", "D", "E"] = "D"
-    form: Form = "paper"
+    form: Form = PAPER_UNLESS_SMALL
     width: float = 1.0
     activation: Activation = "relu"
     pooling: Pooling = "max"

@@ -55,15 +55,14 @@ class Draft:
             recipe = "head"
         return get_recipe(recipe, self.family.name if self.family else None, dataset)
 
-    def answers_to(self, name: str | None) -> bool:
-        """Whether this is the row's label, or its model as it was typed."""
-        return name == self.entry.label or (isinstance(self.entry.model, str) and name == self.entry.model)
-
 
 def create_drafts(
-    entries: Sequence[Entry], asked: Entry, baseline: str | None, dataset: Dataset
+    entries: Sequence[Entry], asked: Entry, varied: Settings, baseline: str | None, dataset: Dataset
 ) -> list[Draft]:
-    """`asked` holds what was asked of all rows, and of single rows as "LABEL.key"."""
+    """`asked` holds what was asked of all rows, and of single rows as "LABEL.key".
+
+    `varied` holds one value of each swept or tuned option, with which the networks can be built.
+    """
     shared = {key: value for key, value in asked.settings.items() if "." not in key.removeprefix(MODEL)}
     drafts: dict[str, Draft] = {}
     for entry in entries:
@@ -74,12 +73,20 @@ def create_drafts(
     for key, value in asked.settings.items():
         if key not in shared:
             name, _, option = key.removeprefix(MODEL).rpartition(".")
-            label = next((label for label, draft in drafts.items() if draft.answers_to(name)), name)
+            found = find_draft(name, list(drafts.values()))
+            label = found.entry.label if found else name
             check_choice("row", label, drafts)
             drafts[label].pinned |= of_model({option: value}) if key.startswith(MODEL) else {option: value}
 
-    _find_families(list(drafts.values()), baseline, dataset)
+    _find_families(list(drafts.values()), varied, baseline, dataset)
     return list(drafts.values())
+
+
+def find_draft(name: str | None, drafts: Sequence[Draft]) -> Draft | None:
+    """The row with this label or, failing that, the first whose model was typed so."""
+    labelled = [draft for draft in drafts if draft.entry.label == name]
+    typed = [draft for draft in drafts if isinstance(draft.entry.model, str) and draft.entry.model == name]
+    return next(iter(labelled + typed), None)
 
 
 def free_label(label: str, taken: Container[str]) -> str:
@@ -91,7 +98,7 @@ def free_label(label: str, taken: Container[str]) -> str:
     return next(each for each in itertools.chain([label], numbered) if each not in taken)
 
 
-def _find_families(drafts: list[Draft], baseline: str | None, dataset: Dataset) -> None:
+def _find_families(drafts: list[Draft], varied: Settings, baseline: str | None, dataset: Dataset) -> None:
     """A network of a known family takes that family's recipes. Any other borrows from such a row."""
     strangers = {}
     for draft in drafts:
@@ -99,7 +106,7 @@ def _find_families(drafts: list[Draft], baseline: str | None, dataset: Dataset) 
             continue
         try:
             with blaming(draft.entry.label):
-                network, shape = _sketch(draft, dataset)
+                network, shape = _sketch(draft, varied, dataset)
                 draft.family = models.identify(network)
                 if not draft.family and len(drafts) > 1:
                     primitives = {operation.primitive for operation in trace(network, shape).operations}
@@ -109,7 +116,7 @@ def _find_families(drafts: list[Draft], baseline: str | None, dataset: Dataset) 
 
     known = [draft for draft in drafts if draft.family]
     convolutional = [draft for draft in known if draft.family and draft.family.convolutional]
-    baseline_first = sorted(known, key=lambda draft: not draft.answers_to(baseline))
+    baseline_first = sorted(known, key=lambda draft: draft is not find_draft(baseline, drafts))
     for draft, is_convolutional in strangers.items():
         lenders = convolutional if is_convolutional else baseline_first
         if not lenders and draft.settings().get("recipe") == "paper":
@@ -126,9 +133,9 @@ def _borrow(draft: Draft, lender: Draft) -> None:
         draft.defaults = merged({key: lent[key] for key in lent if not key.startswith(MODEL)}, draft.defaults)
 
 
-def _sketch(draft: Draft, dataset: Dataset) -> tuple[nn.Module, tuple[int, int, int]]:
+def _sketch(draft: Draft, varied: Settings, dataset: Dataset) -> tuple[nn.Module, tuple[int, int, int]]:
     """The network and its input, as far as they are known before the recipe is."""
-    settings = draft.settings()
+    settings = draft.settings(varied)
     recipe = settings["recipe"] if isinstance(settings.get("recipe"), Recipe) else Recipe()
     size = recipe.override(image_size=settings.get("image_size", recipe.image_size)).image_size
     height, width, channels = Preprocessing.for_dataset(dataset, "unit").shape

@@ -14,7 +14,7 @@ from cnnlab.plans.networks import catalog_name, is_pretrained
 from cnnlab.plans.settings import MODEL, Settings, from_keywords, merged, of_model
 from cnnlab.training import Recipe
 from cnnlab.training.losses import Loss
-from cnnlab.training.optimizers import OptimizerFactory
+from cnnlab.training.optimizers import OptimizerFactory, is_optimizer
 from cnnlab.training.step import Augment
 
 type Model = str | os.PathLike[str] | nn.Module | Callable[..., nn.Module]
@@ -103,7 +103,7 @@ def varied_label(label: str, values: Mapping[str, Any]) -> str:
     for key, value in values.items():
         if isinstance(value, Recipe):
             value = value.name
-        elif callable(value) or isinstance(value, optax.GradientTransformation):
+        elif callable(value) or is_optimizer(value):
             value = getattr(value, "__name__", "own")
         words.append(f"{key.removeprefix(MODEL)}={value}")
     return " ".join(words)

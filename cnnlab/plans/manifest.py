@@ -7,7 +7,7 @@ from cnnlab import files
 from cnnlab.data import Dataset
 from cnnlab.errors import ModelError, UsageError
 from cnnlab.plans import placing
-from cnnlab.plans.entries import Entry
+from cnnlab.plans.drafts import free_label
 from cnnlab.plans.plan import Plan
 from cnnlab.plans.rows import Rows, Values
 from cnnlab.training.recipe import RECIPE_OPTIONS
@@ -15,7 +15,6 @@ from cnnlab.training.recipe import RECIPE_OPTIONS
 
 def create_manifest(
     rows: Rows,
-    entries: list[Entry],
     baseline: str,
     dataset: Dataset,
     seeds: int,
@@ -28,8 +27,12 @@ def create_manifest(
         raise UsageError(
             "Sweeps and tuning go by validation error. Hold out a slice, as with --validation_size=0.1."
         )
-    first, *others = [(entry.model, entry.options, entry.recipe) for entry in entries]
-    is_one_model = bool(others) and all(other == first for other in others)
+    every_plan = [plan for plans in rows.values() if not isinstance(plans, ModelError) for plan in plans]
+    networks = {
+        repr([plan.name, plan.options, plan.settings["code"].get("model"), plan.recipe.name])
+        for plan in every_plan
+    }
+    is_one_model = len(every_plan) == len(rows) > 1 and len(networks) == 1
     [swept] = sweep if len(sweep) == 1 else [None]
     is_numeric = swept in RECIPE_OPTIONS and all(isinstance(value, numbers.Real) for value in sweep[swept])
 
@@ -69,10 +72,12 @@ def plans_by_folder(manifest: dict[str, Any], rows: Rows) -> dict[str, Plan]:
 def tuned_choice(candidates: list[Plan], best: int) -> dict[str, Any]:
     """For each tuned option, the value of the best candidate and all that were tried."""
     choice = {}
-    for key, value in files.as_stored(dict(candidates[best].tuned)).items():
-        tried = [files.as_stored(plan.tuned[key]) for plan in candidates if key in plan.tuned]
-        choice[key] = {
-            "value": value,
-            "values": [each for i, each in enumerate(tried) if each not in tried[:i]],
-        }
+    for key, chosen in candidates[best].tuned.items():
+        # The candidates share the objects of the user's list. Two functions there may have one name.
+        tried = {id(plan.tuned[key]): plan.tuned[key] for plan in candidates if key in plan.tuned}
+        names: dict[int, Any] = {}
+        for identity, value in tried.items():
+            name = files.as_stored(value)
+            names[identity] = free_label(name, list(names.values())) if isinstance(name, str) else name
+        choice[key] = {"value": names[id(chosen)], "values": list(names.values())}
     return choice

@@ -70,10 +70,12 @@ def check_folder(plan: Plan, seed: int, folder: RunFolder) -> None:
     if not folder.exists():
         files.refuse_others(folder.path, "run's config.json")
     elif found := differences(plan, seed, folder):
-        raise UsageError(
-            f"{folder.path} holds a different run: {'; '.join(found)}. Use another --workdir, or the "
-            f"settings that made it. `cnnlab train --workdir={folder.path}` takes those from the folder."
-        )
+        advice = "Use another --workdir, or the settings that made it."
+        if folder.config()["architecture"] is not None:
+            advice += f" `cnnlab train --workdir={folder.path}` takes those from the folder."
+        elif not folder.result():
+            advice += " With --model and --workdir alone, those are taken from the folder."
+        raise UsageError(f"{folder.path} holds a different run: {'; '.join(found)}. {advice}")
 
 
 def holds(plan: Plan, seed: int, folder: RunFolder) -> bool:

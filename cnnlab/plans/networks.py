@@ -12,8 +12,9 @@ from cnnlab import models
 from cnnlab.devices import default_dtype
 from cnnlab.errors import UsageError, check_choice
 from cnnlab.files import as_stored
-from cnnlab.layers.arguments import is_module_class, parameters
+from cnnlab.layers.arguments import MODES, parameters
 from cnnlab.models.factory import LARGEST_SMALL_IMAGE
+from cnnlab.models.fields import PAPER_UNLESS_SMALL
 from cnnlab.plans.user_code import import_model
 
 DTYPES = ("float32", "bfloat16")
@@ -78,27 +79,25 @@ def build_network(
     for option in arguments if names is not None else ():
         check_choice("model option", option, names or ())
 
-    offered_dtype, is_open = None, True
+    offered_dtype = None
     if isinstance(source, str):
         module = models.create_model(source, classes, **arguments)
     elif isinstance(source, nn.Module):
         module = source.clone(**arguments)
-        is_open = _is_default(module, "num_classes") and module.num_classes != classes
     else:
         module, offered_dtype = _make(source, arguments, classes, image_size, dtype)
-        is_open = is_module_class(source)
 
     changes: dict[str, Any] = {}
-    if _is_default(module, "num_classes") and "num_classes" not in arguments:
+    if is_default_field(module, "num_classes") and "num_classes" not in arguments:
         changes["num_classes"] = classes
     if fit_family and models.identify(module):
-        if is_open and image_size <= LARGEST_SMALL_IMAGE and _is_default(module, "form"):
+        if image_size <= LARGEST_SMALL_IMAGE and getattr(module, "form", None) is PAPER_UNLESS_SMALL:
             changes["form"] = "small"
-        if tuple(class_names) != DIGITS and _is_default(module, "codes"):
+        if tuple(class_names) != DIGITS and is_default_field(module, "codes"):
             changes["codes"] = "random"  # Pictures of digits are no codes for other classes.
     precision = offered_dtype or "float32"
     if "dtype" in module.__dataclass_fields__:
-        precision = dtype or offered_dtype or _precision(module.dtype, _is_default(module, "dtype"))
+        precision = dtype or offered_dtype or _precision(module.dtype, is_default_field(module, "dtype"))
         changes["dtype"] = getattr(jnp, precision)
     given = {*arguments, *getattr(source, "keywords", ())} - {"dtype"}
     return module.clone(**{key: value for key, value in changes.items() if key not in given}), precision
@@ -110,6 +109,9 @@ def _make(
     """Calls a class or function with those of the data's facts that it takes. Gives any dtype it got."""
     takes = parameters(maker)
     offered: dict[str, Any] = {"num_classes": classes, "image_size": image_size}
+    for name, in_training in MODES.items():  # Any value will do, since each call sets the mode.
+        if name in takes and takes[name].default is inspect.Parameter.empty:
+            offered[name] = not in_training
     precision = None
     if "dtype" in takes:
         declared = arguments.get("dtype", takes["dtype"].default)
@@ -134,7 +136,7 @@ def _precision(declared: Any, is_default: bool) -> str:
     return jnp.dtype(declared).name
 
 
-def _is_default(module: nn.Module, name: str) -> bool:
+def is_default_field(module: nn.Module, name: str) -> bool:
     """Whether the module has this field, and has it as its class declares it."""
     field = module.__dataclass_fields__.get(name)
     return field is not None and as_stored(getattr(module, name)) == as_stored(field.default)
@@ -154,7 +156,8 @@ def stored_options(module: nn.Module, source: Source, arguments: Mapping[str, An
     options = {
         field.name: getattr(module, field.name)
         for field in dataclasses.fields(module)
-        if field.name not in (*_FLAX_FIELDS, "num_classes", "dtype") and not _is_default(module, field.name)
+        if field.name not in (*_FLAX_FIELDS, "num_classes", "dtype")
+        and not is_default_field(module, field.name)
     }
     if not isinstance(source, str | nn.Module | type):
         takes = parameters(source)

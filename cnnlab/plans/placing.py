@@ -18,6 +18,7 @@ from cnnlab.records.comparison_folder import (
     MANIFEST,
     check_comparison_folder,
     copy_run,
+    keep_choices,
     keep_earlier_table,
     read_manifest,
     write_manifest,
@@ -58,6 +59,7 @@ def open_comparison_folder(
     held.enter_context(files.exclusive(folder))
     if earlier := keep_earlier_table(folder, manifest, outputs):
         note(f"The folder's last table has moved to {earlier}.")
+    keep_choices(folder, manifest)
     write_manifest(folder, manifest)
     if workdir is None:
         adopt_runs(folder, plans, seeds, dataset)

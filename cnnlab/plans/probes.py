@@ -24,6 +24,7 @@ from jax.extend.core import Literal
 from cnnlab import ops
 from cnnlab.devices import is_key, quick_to_compile
 from cnnlab.inference import predict_logits
+from cnnlab.models.softmax import WithoutSoftmax
 from cnnlab.training.losses import Loss
 from cnnlab.training.optimizers import update
 from cnnlab.training.step import Augment, training_pass
@@ -71,6 +72,8 @@ class Probe:
             digest.update(
                 np.asarray(jax.random.key_data(constant) if _is_key(constant) else constant).tobytes()
             )
+        if re.search(r"\b(pure|io)_callback\[", self._text):  # What Python does in there is in no trace.
+            digest.update(repr(self.measurements).encode())
         return digest.hexdigest()[:16]
 
     @functools.cached_property
@@ -193,6 +196,9 @@ def _plainly() -> Iterator[None]:
 
 
 def _in_float32(model: nn.Module) -> nn.Module:
+    if isinstance(model, WithoutSoftmax):
+        network = _in_float32(model.network())
+        return model.clone(network=lambda: network)
     return model.clone(dtype=jnp.float32) if "dtype" in model.__dataclass_fields__ else model
 
 

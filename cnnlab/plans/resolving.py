@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as nn
+import jax
 import numpy as np
 import optax
 
@@ -24,7 +25,7 @@ from cnnlab.plans.plan import Plan
 from cnnlab.plans.settings import MODEL, Settings, model_arguments
 from cnnlab.training import LOSSES, Recipe, create_optimizer, create_schedule, cross_entropy
 from cnnlab.training.augmentation import create_augmentation
-from cnnlab.training.optimizers import on_plain_weights
+from cnnlab.training.optimizers import is_optimizer, kernels, on_plain_weights
 from cnnlab.training.step import first_state
 from cnnlab.training.trainer import devices_for
 from cnnlab.training.transfer import Head, check_fit, feature_count, resized
@@ -36,7 +37,7 @@ MOST_EVEN_RATIO = 1.25
 def own_parts(settings: Settings) -> set[str]:
     """The parts that are given as code. A finished optimiser brings its "schedule" too."""
     own = {part for part in ("optimizer", "loss", "augment") if not isinstance(settings.get(part, ""), str)}
-    if isinstance(settings.get("optimizer"), optax.GradientTransformation):
+    if is_optimizer(settings.get("optimizer")):
         own.add("schedule")
     for part in own - {"schedule"}:
         if not (callable(settings[part]) or (part == "optimizer" and "schedule" in own)):
@@ -77,7 +78,8 @@ def resolve(
     dataset, recipe = _with_train_size(dataset, recipe)
     pretrained = _pretrained(source, settings, recipe)
     preprocessing, recipe = _preprocessing(dataset, recipe, pretrained, stored)
-    fit_family = not stored or stored["format_version"] > 1
+    # Stored options are complete, and format 1 took the user's networks as they were.
+    fit_family = not stored or (stored["format_version"] > 1 and stored["architecture"] is None)
     network, dtype = network_for(source, settings, named, dataset, max(preprocessing.size), fit_family)
     catalog_name, shape = networks.catalog_name(network), preprocessing.shape
 
@@ -100,6 +102,8 @@ def resolve(
     if models.identify(network):
         recipe = recipe.override(init=network.initialization)
     idle = idle_fields(recipe, own) | idle_for_network(network, has_auxiliary_heads, recipe, bool(pretrained))
+    if not any(jax.tree.leaves(kernels(variables["params"]))):
+        idle.setdefault("weight_decay", 'it acts on parameters named "kernel", and the model has none')
     own -= {"schedule", *idle}
 
     steps = recipe.total_steps(len(dataset.train), counts.multiply_adds)
@@ -218,9 +222,9 @@ def _preprocessing(
 def _optimizer(recipe: Recipe, steps: int, own: Any) -> optax.GradientTransformation:
     if own is None:
         return create_optimizer(recipe, steps)
-    if not isinstance(own, optax.GradientTransformation):
+    if not is_optimizer(own):
         own = own(create_schedule(recipe, steps))
-    if not isinstance(own, optax.GradientTransformation):
+    if not is_optimizer(own):
         raise UsageError(
             f"The optimiser's function gives a {type(own).__name__}, and no optax transformation."
         )

@@ -11,7 +11,7 @@ from typing import Any
 
 from cnnlab.data import Dataset
 from cnnlab.errors import ModelError, UsageError, blaming, check_choice
-from cnnlab.plans.drafts import Draft, create_drafts, free_label
+from cnnlab.plans.drafts import Draft, create_drafts, find_draft, free_label
 from cnnlab.plans.effects import why_idle
 from cnnlab.plans.entries import Entry, varied_label
 from cnnlab.plans.plan import Plan
@@ -40,9 +40,11 @@ def plan_rows(
     See `create_drafts` for `asked`, and `resolve` for `stored`.
     """
     sweep, tune = _checked_values(sweep or {}, tune or {}, len(entries))
-    drafts = create_drafts(entries, asked, baseline, dataset)
-    reference = next((draft for draft in drafts if draft.answers_to(baseline)), drafts[0])
-    validation_size = _validation_size(reference, sweep, dataset)
+    first_values = {key: values[0] for key, values in {**sweep, **tune}.items()}
+    drafts = create_drafts(entries, asked, first_values, baseline, dataset)
+    chosen = drafts[0] if baseline is None else find_draft(baseline, drafts)  # Or it names a row of a sweep.
+    reference = chosen or drafts[0]
+    validation_size = _validation_size(reference, first_values, dataset)
     held_out = dataset.hold_out(validation_size)
 
     rows: Rows = {}
@@ -56,11 +58,7 @@ def plan_rows(
             own_rows = {free_label(draft.entry.label, rows): error}
             for found in reasons.values():  # What the row would have taken is unknown.
                 found.append(None)
-        if (
-            draft is reference
-            and baseline not in own_rows
-            and (baseline is None or draft.answers_to(baseline))
-        ):
+        if draft is chosen:
             baseline = next(iter(own_rows))
         rows |= own_rows
 
@@ -113,15 +111,20 @@ def _variants(
             if len(values.get(key, ())) > 1:
                 reason = reason or "all its values give the same run"
             reasons[key].append(reason)
-        distinct.setdefault(
-            digest,
-            (plan, {key: varied[key] for key in varied if key in idle and key not in own and not idle[key]}),
-        )
+        in_force = [key for key in varied if key in idle and key not in own and not idle[key]]
+        distinct.setdefault(digest, (plan, {key: varied[key] for key in in_force if _has(plan, key)}))
 
     for key in values:
         if len({repr(acting.get(key)) for _, acting in distinct.values()}) > 1:
             reasons[key].append(None)
     return list(distinct.values())
+
+
+def _has(plan: Plan, key: str) -> bool:
+    """Whether the setting is one of this plan's. Another is let pass where it only spells out a default."""
+    return (
+        key.removeprefix(MODEL) in plan.origin["arguments"] if key.startswith(MODEL) else key not in plan.idle
+    )
 
 
 def _grouped(label: str, variants: list[tuple[Plan, Settings]], sweep: Values, taken: Rows) -> Rows:
@@ -156,9 +159,9 @@ def _checked_values(sweep: Values, tune: Values, entries: int) -> tuple[Values, 
     return from_keywords(sweep), from_keywords(tune)
 
 
-def _validation_size(baseline: Draft, sweep: Values, dataset: Dataset) -> float:
+def _validation_size(baseline: Draft, varied: Settings, dataset: Dataset) -> float:
     """All rows share the validation slice of the baseline's recipe."""
-    settings = baseline.settings({key: values[0] for key, values in sweep.items()})
+    settings = baseline.settings(varied)
     with blaming(baseline.entry.label):
         named = Recipe() if baseline.failure else baseline.named_recipe(settings, dataset)
     size = named.override(

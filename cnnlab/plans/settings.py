@@ -5,10 +5,10 @@ from typing import Any
 
 from cnnlab.training.recipe import BUDGETS, RECIPE_OPTIONS
 
-MODEL = "model."
+MODEL = "model option "
 TRAINING_KEYS = ("recipe", "augment", "dtype", *RECIPE_OPTIONS)
 
-# The keys are TRAINING_KEYS, and the model's options after "model.", as in "model.width".
+# The keys are TRAINING_KEYS, and the model's options after MODEL, as in "model option width".
 type Settings = dict[str, Any]
 
 

@@ -117,14 +117,14 @@ def _network(
 
 
 def _stored_arguments(config: Mapping[str, Any], model: Any) -> dict[str, Any]:
-    """A run's model options. An instance's own values are whole, where the stored ones may be names."""
+    """A run's model options. An instance keeps the values that it was built with."""
     arguments = {key: _with_tuples(value) for key, value in config["origin"]["arguments"].items()}
     if isinstance(model, nn.Module):
-        fields = model.__dataclass_fields__
+        left_open = [key for key in arguments if networks.is_default_field(model, key)]
         return {
-            key: x
-            for key, x in arguments.items()
-            if key in fields and as_stored(x) != as_stored(getattr(model, key))
+            key: arguments[key]
+            for key in left_open
+            if as_stored(arguments[key]) != as_stored(getattr(model, key))
         }
     return arguments
 

@@ -52,6 +52,18 @@ def keep_earlier_table(folder: Path, manifest: dict[str, Any], outputs: Collecti
     return earlier
 
 
+def keep_choices(folder: Path, manifest: dict[str, Any]) -> None:
+    """Until a tuned row has chosen anew, it stands for what it chose from the same candidates before."""
+    earlier = read_manifest(folder)["rows"] if (folder / MANIFEST).exists() else []
+    for row in manifest["rows"]:
+        for old in earlier:
+            if row["folder"] is None and (old["label"], old.get("candidates")) == (
+                row["label"],
+                row["candidates"],
+            ):
+                row |= {"folder": old["folder"], "tuned": old["tuned"]}
+
+
 def copy_run(source: Path, target: Path) -> None:
     """Copies a run whole or not at all. Raises `UsageError` if a process is working in it."""
     draft = target.with_name(f".{target.name}.draft")

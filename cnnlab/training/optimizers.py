@@ -73,6 +73,11 @@ class SlowWeights(NamedTuple):
     slow: optax.Params
 
 
+def is_optimizer(value: Any) -> bool:
+    """Whether this can stand for an optax transformation, as `optax.MultiSteps` does."""
+    return hasattr(value, "init") and hasattr(value, "update")
+
+
 def on_plain_weights(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
     """The optimiser itself, or a wrapper that keeps the slow weights which `optax.lookahead` asks for."""
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import struct
+from flax.traverse_util import flatten_dict
 from jax import lax
 
 from cnnlab.devices import quick_to_compile
@@ -21,7 +22,6 @@ from cnnlab.training.optimizers import update
 
 Augment = Callable[[jax.Array, jax.Array], jax.Array]
 
-# Collections that are written anew in every call, and so are no part of a model's state.
 TRANSIENT = ("auxiliary", "intermediates", "perturbations")
 
 
@@ -50,11 +50,18 @@ def create_state(
     with adapt_stock_layers(), only_native():  # Only the shapes of the outputs matter here.
         variables = model.init({"params": init_key, "dropout": train_key}, images, **mode)
     variables = nn.unbox(variables)  # Partitioning metadata means nothing under `pmap`.
-    collections = {name: tree for name, tree in variables.items() if name not in ("params", *TRANSIENT)}
+    collections = {
+        name: tree for name, tree in variables.items() if name != "params" and not _is_sown(name, tree)
+    }
     params = variables["params"]
     return TrainState(
         jnp.int32(0), jax.random.key_data(train_key), params, collections, optimizer.init(params)
     )
+
+
+def _is_sown(name: str, tree: Any) -> bool:
+    """Whether a collection is written anew in each call, and so is no state. `sow` fills it with tuples."""
+    return name in TRANSIENT or all(type(value) is tuple for value in flatten_dict(tree).values())
 
 
 def first_state(model: nn.Module, input_shape: tuple[int, ...]) -> Any:

@@ -15,6 +15,7 @@ from cnnlab.files import Location
 from cnnlab.inference import Answers, Scores, member_logits, split_answers
 from cnnlab.plans.entries import Entry, Model
 from cnnlab.records import RunFolder
+from cnnlab.training.recipe import BUDGETS
 from cnnlab.workflows.arguments import load
 from cnnlab.workflows.runs import Run
 from cnnlab.workflows.train import train
@@ -58,15 +59,19 @@ def boost(
         raise UsageError("Boosting needs a data set that is held in memory, such as mnist.")
     if workdir is not None:
         on_writer(lambda: _check_folder(RunFolder(workdir)))
+    if arguments.get("validation_size"):
+        raise UsageError("Boosting holds out no validation slice. Leave validation_size out.")
+    entry = model if isinstance(model, Entry) else Entry(model)
     seed, arguments = arguments.get("seed") or 0, arguments | {"validation_size": 0}
-    runs = [train(model, data, workdir=workdir and Path(workdir, "first"), **arguments)]
-    arguments |= {"epochs": None, "compute": None, "steps": runs[0].result["steps"]}
+    runs = [train(entry, data, workdir=workdir and Path(workdir, "first"), **arguments)]
+    arguments |= dict.fromkeys(BUDGETS)
+    entry = dataclasses.replace(entry.vary(steps=runs[0].result["steps"]), label=entry.label)
     pool = _with_distorted_copies(data.train, copies, seed)
 
     def add_member(name: str, chosen: np.ndarray) -> None:
         if len(chosen):
             filtered = dataclasses.replace(data, train=pool.take(chosen), carved=False)
-            runs.append(train(model, filtered, workdir=workdir and Path(workdir, name), **arguments))
+            runs.append(train(entry, filtered, workdir=workdir and Path(workdir, name), **arguments))
 
     first = split_answers(runs[0].classifier, pool).predicted
     hits, misses = (

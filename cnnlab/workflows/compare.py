@@ -84,7 +84,7 @@ def compare(
     rows, baseline, dataset = plan_rows(
         entries, asked, load(data, data_dir, data_options), sweep, tune, baseline
     )
-    manifest = create_manifest(rows, entries, baseline, dataset, seeds, sweep or {}, is_tuned=bool(tune))
+    manifest = create_manifest(rows, baseline, dataset, seeds, sweep or {}, is_tuned=bool(tune))
     plans = plans_by_folder(manifest, rows)
     if verbose:
         announce(dataset, list(plans.values()))

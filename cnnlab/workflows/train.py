@@ -75,6 +75,7 @@ def train(
     folder = None if workdir is None else RunFolder(workdir, tensorboard)
     stored = on_writer(lambda: _run_to_continue(folder, model, asked, seed))
     if folder and stored:
+        note(f"The settings are those that {folder.path} has stored.")
         entry = stored_entry(folder.path, stored, model)
         seed = stored["settings"]["seed"] if seed is None else seed
         dataset = stored_dataset(stored, data_dir, data) if not data_options else None

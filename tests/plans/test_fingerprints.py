@@ -153,3 +153,13 @@ def test_a_model_that_was_edited_is_not_evaluated_unless_it_computes_the_same(tm
         cnnlab.load_run(tmp_path, network(act=nn.sigmoid))
     rewritten = cnnlab.load_run(tmp_path, network(act=lambda x: jnp.where(x > 0, x, 0)))
     assert cnnlab.evaluate(rewritten, DATA).loss == pytest.approx(run.result["loss"])
+
+
+def test_an_edit_inside_a_callback_is_noticed():
+    def scaled(factor):
+        return lambda key, x: jax.pure_callback(
+            lambda x: factor * x, jax.ShapeDtypeStruct(x.shape, x.dtype), x
+        )
+
+    first, same, other = (tiny.plan("softmax", augment=scaled(factor)).digest() for factor in (1, 1, 2))
+    assert first == same != other

@@ -204,3 +204,31 @@ def test_an_optimiser_that_reads_the_loss_gets_it():
 def test_an_optimiser_that_cannot_be_driven_is_named():
     with pytest.raises(UsageError, match="The optimiser of softmax failed"):
         scored(optax.lbfgs(), 2)
+
+
+def test_accumulating_through_optax_trains():
+    optimizer = optax.MultiSteps(optax.sgd(0.01), 2)
+    tiny.assert_trees_equal(scored(optimizer, 4), by_hand(optimizer, 4)[0], 1e-6)
+
+
+def test_a_mean_of_softmaxes_is_taken_for_probabilities():
+    model = Ending(lambda x: (nn.softmax(x) + nn.softmax(3 * x)) / 2)
+    images = jnp.asarray(DATA.test.images / 255, jnp.float32)
+    variables = model.init(jax.random.key(0), images, False)
+    logits = without_softmax(model, (8, 8, 3)).apply(variables, images, train=False)
+    np.testing.assert_allclose(nn.softmax(logits), model.apply(variables, images, False), atol=1e-6)
+
+
+def test_modules_that_sow_or_hold_arrays_are_compared():
+    class Masked(nn.Module):
+        mask: np.ndarray
+
+        @nn.compact
+        def __call__(self, x):
+            self.sow("metrics", "brightness", x.mean())
+            return nn.Dense(3)(x.mean((1, 2)) * self.mask)
+
+    table = cnnlab.compare(
+        [Masked(np.ones(3)), Masked(np.zeros(3))], DATA, seeds=1, steps=30, learning_rate=0.1, verbose=False
+    )
+    assert [round(row.estimate().mean) for row in table.rows] == [0, 67]

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import json
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,9 +15,10 @@ from hypothesis import strategies as st
 
 import cnnlab
 from cnnlab import Entry, UsageError
-from cnnlab.models import CifarResNet
+from cnnlab.models import CifarResNet, ResNet
 from cnnlab.plans.fitting import create_loop
 from cnnlab.plans.lineup import lineup
+from cnnlab.plans.rows import plan_rows
 from cnnlab.training.recipe import RECIPE_OPTIONS
 from tests import tiny
 
@@ -304,3 +306,46 @@ def test_a_step_that_turns_out_too_large_is_refused_and_leaves_no_run(tmp_path, 
     with pytest.raises(UsageError, match="A training step needs"):
         cnnlab.train("mlp", DATA, workdir=tmp_path, verbose=False)
     assert not list(tmp_path.glob("[!.]*"))
+
+
+def test_a_label_wins_over_the_model_of_an_earlier_row():
+    entries = [Entry("softmax", "mine", loss="hinge"), Entry("softmax"), Entry("mlp", "model.safetensors")]
+    asked = Entry(
+        "all", recipe_options={"softmax.learning_rate": 0.5, "model.safetensors.learning_rate": 0.7}
+    )
+    rows, baseline, _ = plan_rows(entries, asked, DATA, baseline="softmax")
+    assert baseline == "softmax"
+    assert [plan.recipe.learning_rate for [plan] in rows.values()] == [0.002, 0.5, 0.7]
+
+
+def test_the_small_form_goes_to_a_network_however_it_is_passed_unless_its_form_was_stated():
+    class Sub(ResNet):
+        num_classes: int = 3
+
+    narrow = {"options": {"width": 0.125}}
+    for model in "resnet18", cnnlab.create_model("resnet18", 3), Sub(), Sub:
+        assert tiny.plan(model, **narrow).model.form == "small"
+    for model in Sub(form="paper"), cnnlab.create_model("resnet18", 3, image_size=224):
+        assert tiny.plan(model, **narrow).model.form == "paper"
+
+
+def test_a_sweep_reaches_a_required_field_and_labels_only_the_rows_that_have_it():
+    class Deep(nn.Module):
+        width: int
+        training: bool
+
+        @nn.compact
+        def __call__(self, x):
+            return nn.Dense(3)(nn.Dense(self.width)(x.mean((1, 2))))
+
+    assert list(tiny.plans(["mlp", Deep], sweep={"width": [1, 2]})) == ["mlp", "Deep width=1", "Deep width=2"]
+
+
+def test_decay_is_refused_where_there_is_no_kernel():
+    class Bare(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return x.mean((1, 2)) @ self.param("w", nn.initializers.ones, (3, 3))
+
+    with pytest.raises(UsageError, match="weight_decay has no effect"):
+        tiny.plan(Bare(), recipe_options={"weight_decay": 10})

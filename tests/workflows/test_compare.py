@@ -62,7 +62,9 @@ def test_a_sweep_is_ranked_by_validation_error():
 
 def test_boosting_trains_later_members_on_fewer_images_for_as_many_steps():
     data = cnnlab.load_dataset("mnist_5k").subset(train=200, test=100)
-    boosted = cnnlab.boost("softmax", data, copies=1, epochs=2, batch_size=20, verbose=False)
+    boosted = cnnlab.boost(
+        Entry("softmax", recipe_options={"epochs": 2}), data, copies=1, batch_size=20, verbose=False
+    )
     first, second, third = (run.result for run in boosted.runs)
     assert first["steps"] == second["steps"] == third["steps"] == 20
     assert second["train_examples"] % 2 == 0

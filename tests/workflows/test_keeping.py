@@ -1,12 +1,16 @@
 """No result is lost, and nothing is written where the user did not ask."""
 
+import dataclasses
+import functools
 import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
+from unittest import mock
 
+import optax
 import pytest
 
 import cnnlab
@@ -153,3 +157,22 @@ def test_a_run_reveals_no_path_that_the_user_did_not_type(tmp_path, monkeypatch)
     paths = [path for path in (tmp_path / "run").rglob("*") if path.is_file()]
     assert len(paths) > 8
     assert not [path for path in paths if tmp_path.name.encode() in path.read_bytes()]
+
+
+def test_an_interrupted_comparison_keeps_its_tuned_choices(tmp_path, trained, monkeypatch):
+    optimizers = [functools.partial(optax.sgd, momentum=momentum) for momentum in (0.0, 0.9)]
+    arguments = {"tune": {"optimizer": optimizers}, "workdir": tmp_path, **SHORT}
+    [row] = cnnlab.compare("softmax", DATA, seeds=1, **arguments).rows
+    assert row.tuned["optimizer"]["values"] == ["partial", "partial (2)"]
+    monkeypatch.setattr(Loop, "run", mock.Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        cnnlab.compare("softmax", DATA, seeds=2, **arguments)
+    [kept] = cnnlab.load_comparison(tmp_path).rows
+    assert (kept.tuned, kept.results) == (row.tuned, row.results)
+
+
+def test_a_run_goes_on_with_a_default_that_was_asked_for(tmp_path):
+    digits = cnnlab.load_dataset("mnist_5k").subset(train=100, test=20)
+    letters = dataclasses.replace(digits, class_names=tuple("abcdefghij"))
+    cnnlab.train("lenet5", letters, model_options={"codes": "digits"}, workdir=tmp_path, **SHORT)
+    assert cnnlab.train(data=letters, workdir=tmp_path, verbose=False).classifier.model.codes == "digits"
