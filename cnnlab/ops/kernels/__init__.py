@@ -1,0 +1,1 @@
+"""Machine code for the CPU, written from Python through LLVM. See docs/kernels.md."""

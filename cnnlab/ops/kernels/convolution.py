@@ -1,0 +1,67 @@
+"""Chooses between Winograd's and the direct method, for a convolution and for its two gradients."""
+
+import jax
+import jax.numpy as jnp
+
+from cnnlab.ops.kernels import direct, weights, winograd
+from cnnlab.ops.kernels.geometry import Geometry
+from cnnlab.ops.kernels.transforms import COPY, Scheme
+from cnnlab.ops.kernels.weights import Panels
+
+SCHEMES = Scheme(2, 3), Scheme(4, 3), Scheme(2, 5), Scheme(4, 5)
+# The cycles that a transformed weight costs: to read it from memory, and to make it as well.
+READING, PACKING = 0.4, 1.0
+
+
+def choose_scheme(shape: Geometry, is_packed: bool = False) -> Scheme:
+    """The cheapest scheme, or `COPY` for the direct method. `is_packed` says that the weights are ready."""
+    per_point = shape.channels * shape.output_pitch * (READING if is_packed else PACKING)
+    costs = {COPY: direct.cycles(shape) + shape.taps * per_point}
+    for scheme in SCHEMES:
+        if all((axis.window, axis.stride) == (scheme.window, 1) for axis in (shape.rows, shape.columns)):
+            costs[scheme] = winograd.cycles(shape, scheme) + scheme.points * per_point
+    return min(costs, key=costs.__getitem__)
+
+
+def panels_for(shape: Geometry, scheme: Scheme) -> Panels:
+    if scheme == COPY:
+        return direct.forward_panels(shape)
+    return Panels.of(shape.groups, scheme.points, shape.channels, shape.features)
+
+
+def pack(shape: Geometry, scheme: Scheme, kernel: jax.Array) -> jax.Array:
+    return weights.pack(kernel, panels_for(shape, scheme), scheme, is_backward=False)
+
+
+def convolve(
+    shape: Geometry,
+    scheme: Scheme,
+    x: jax.Array,
+    packed: jax.Array,
+    bias: jax.Array | None = None,
+    other: jax.Array | None = None,
+    relu: bool = False,
+) -> jax.Array:
+    if bias is None:
+        bias = jnp.zeros(shape.output_pitch, jnp.float32)
+    if scheme == COPY:
+        return direct.convolve(shape, x, packed, bias, other, relu)
+    return winograd.convolve(shape, scheme, x, packed, bias, other, relu)
+
+
+def input_gradient(shape: Geometry, kernel: jax.Array, dy: jax.Array) -> jax.Array:
+    if shape.rows.stride == shape.columns.stride == 1:  # Then it is a convolution too.
+        back = shape.reversed()
+        scheme = choose_scheme(back) if choose_scheme(shape) != COPY else COPY
+        if scheme != COPY or shape.is_pointwise():
+            packed = weights.pack(kernel, panels_for(back, scheme), scheme, is_backward=True)
+            return convolve(back, scheme, dy, packed)
+    packed = weights.pack(kernel, direct.backward_panels(shape), COPY, is_backward=True)
+    return direct.input_gradient(shape, dy, packed)
+
+
+def kernel_gradient(shape: Geometry, x: jax.Array, dy: jax.Array) -> jax.Array:
+    scheme = choose_scheme(shape)
+    if scheme == COPY:
+        return direct.kernel_gradient(shape, x, dy)
+    return winograd.kernel_gradient(shape, scheme, x, dy)

@@ -1,0 +1,162 @@
+"""The largest value or the sum of each window, and their gradients. Every window must touch the map."""
+
+import functools
+import math
+from collections.abc import Iterator
+
+import jax
+
+from cnnlab.ops.kernels.code import Code, Variable
+from cnnlab.ops.kernels.geometry import Axis, Geometry
+from cnnlab.ops.kernels.launching import Work, launch, unravel
+from cnnlab.ops.kernels.values import Int, Mask, Pointer, Vector
+
+MOST_TAPS = 25  # Of a max-pool, whose window is unrolled.
+AHEAD = 512  # How many floats ahead memory is fetched.
+
+
+def _cycles(shape: Geometry) -> float:
+    return shape.pixels * shape.taps * max(shape.channels, 16) / 4
+
+
+def max_pool(shape: Geometry, x: jax.Array) -> jax.Array:
+    work, window = Work(shape.images * _bands(shape), _cycles(shape)), shape.kernel_shape[:2]
+    return launch(_max_pool, work, (shape, _bands(shape)), [x], [shape.output_shape], window=window)[0]
+
+
+def max_pool_gradient(shape: Geometry, x: jax.Array, dy: jax.Array) -> jax.Array:
+    """Of equal values the first gets the gradient, as in `lax`."""
+    axes, work = (shape.rows, shape.columns), Work(shape.images, 2 * _cycles(shape))
+    tiles = all(a.before == 0 and a.window == a.stride and a.outputs * a.stride == a.size for a in axes)
+    constants = {"window": shape.kernel_shape[:2], "tiles": tiles}
+    return launch(_max_pool_gradient, work, shape, [x, dy], [shape.input_shape], **constants)[0]
+
+
+def sum_pool(shape: Geometry, x: jax.Array) -> jax.Array:
+    work = Work(shape.images * _bands(shape), _cycles(shape))
+    return launch(_sum_pool, work, (shape, _bands(shape)), [x], [shape.output_shape])[0]
+
+
+def sum_pool_gradient(shape: Geometry, dy: jax.Array) -> jax.Array:
+    return launch(_sum_pool_gradient, Work(shape.images, 2 * _cycles(shape)), shape, [dy], [shape.input_shape])[0]
+
+
+def _bands(shape: Geometry) -> int:
+    """Into how many items the rows of an image are divided."""
+    return min(shape.rows.outputs, max(1, 8 // shape.images))
+
+
+def _outputs(code: Code, shape: Geometry, item: Int, bands: Int) -> Iterator[tuple[Int, Int, Int, Int]]:
+    """Loops over an item's outputs, and gives the image, the row, the column and the offset of each."""
+    image, band = unravel(item, bands)
+    high, wide = shape.rows.outputs, shape.columns.outputs
+    for row in code.range(band * high // bands, (band + 1) * high // bands):
+        for column in code.range(0, wide):
+            yield image, row, column, ((image * high + row) * wide + column) * shape.channels
+
+
+def _pixel(shape: Geometry, image: Int, row: Int, column: Int) -> Int:
+    return ((image * shape.rows.size + row) * shape.columns.size + column) * shape.channels
+
+
+def _taps(shape: Geometry, image: Int, row: Int, column: Int, window: tuple[int, int]) -> list[Int]:
+    """The offsets of a window's pixels. For one in the padding the nearest stands in, which changes nothing."""
+
+    def places(axis: Axis, output: Int, count: int) -> list[Int]:
+        return [(output * axis.stride - axis.before + i).at_least(0).at_most(axis.size - 1) for i in range(count)]
+
+    starts = [_pixel(shape, image, i, 0) for i in places(shape.rows, row, window[0])]  # type: ignore[arg-type]
+    offsets = [j * shape.channels for j in places(shape.columns, column, window[1])]
+    return [start + offset for start in starts for offset in offsets]
+
+
+def _inside(code: Code, shape: Geometry, image: Int, row: Int, column: Int) -> Iterator[Int]:
+    """Loops over the offsets of those pixels of a window that are in the map."""
+
+    def extent(axis: Axis, output: Int) -> tuple[Int, Int]:
+        first = output * axis.stride - axis.before
+        return first.at_least(0), (first + axis.window).at_most(axis.size)
+
+    for i in code.range(*extent(shape.rows, row)):
+        for j in code.range(*extent(shape.columns, column)):
+            yield _pixel(shape, image, i, j)
+
+
+def _load_window(x: Pointer, taps: list[Int], mask: Mask | None, width: int) -> list[Vector]:
+    for tap in taps[-width:]:
+        (x + (tap + AHEAD)).prefetch()
+    return [(x + tap).load(mask) for tap in taps]
+
+
+def _clear_image(code: Code, shape: Geometry, dx: Pointer, image: Int) -> None:
+    size = math.prod(shape.input_shape[1:])
+    code.clear(dx + image * size, size)
+
+
+def _max_pool(
+    code: Code, item: Int, _: Pointer, sizes: tuple[Geometry, Int], x: Pointer, y: Pointer, *, window: tuple[int, int]
+) -> None:
+    shape, bands = sizes
+    for image, row, column, output in _outputs(code, shape, item, bands):
+        taps = _taps(shape, image, row, column, window)
+        for channel, mask in code.vectors(shape.channels):
+            largest = functools.reduce(Vector.maximum, _load_window(x + channel, taps, mask, window[1]))
+            (y + (output + channel)).store(largest, mask)
+
+
+def _max_pool_gradient(
+    code: Code,
+    item: Int,
+    _: Pointer,
+    shape: Geometry,
+    x: Pointer,
+    dy: Pointer,
+    dx: Pointer,
+    *,
+    window: tuple[int, int],
+    tiles: bool,
+) -> None:
+    """If the windows tile the map, each pixel is written once and nothing has to be cleared or added."""
+    if not tiles:
+        _clear_image(code, shape, dx, item)
+    for image, row, column, output in _outputs(code, shape, item, code.integer(1)):
+        taps = _taps(shape, image, row, column, window)
+        for channel, mask in code.vectors(shape.channels):
+            values = _load_window(x + channel, taps, mask, window[1])
+            largest, left = functools.reduce(Vector.at_least, values), (dy + (output + channel)).load(mask)
+            for tap, value in zip(taps, values, strict=True):
+                is_smaller, place = value < largest, dx + (tap + channel)
+                share, left = is_smaller.where(code.vector(0), left), is_smaller.where(left, 0)
+                place.store(share if tiles else place.load(mask) + share, mask)
+
+
+def _sum_pool(code: Code, item: Int, _: Pointer, sizes: tuple[Geometry, Int], x: Pointer, y: Pointer) -> None:
+    shape, bands = sizes
+    for image, row, column, output in _outputs(code, shape, item, bands):
+        for channel, mask in code.vectors(shape.channels):
+            total = Variable(code.vector(0))
+            for pixel in _inside(code, shape, image, row, column):
+                total.value += (x + (pixel + channel)).load(mask)
+            (y + (output + channel)).store(total.value, mask)
+
+
+def _sum_pool_gradient(code: Code, item: Int, _: Pointer, shape: Geometry, dy: Pointer, dx: Pointer) -> None:
+    """Each pixel gathers from the windows that hold it."""
+
+    def holders(axis: Axis, place: Int) -> tuple[Int, Int]:
+        padded = place + axis.before
+        first = (padded - axis.window + axis.stride).at_least(0) // axis.stride
+        return first, (padded // axis.stride + 1).at_most(axis.outputs)
+
+    rows, columns = shape.rows, shape.columns
+    for row in code.range(0, rows.size):
+        row_range = holders(rows, row)
+        for column in code.range(0, columns.size):
+            column_range, pixel = holders(columns, column), _pixel(shape, item, row, column)
+            for channel, mask in code.vectors(shape.channels):
+                total = Variable(code.vector(0))
+                for i in code.range(*row_range):
+                    for j in code.range(*column_range):
+                        output = ((item * rows.outputs + i) * columns.outputs + j) * shape.channels
+                        total.value += (dy + (output + channel)).load(mask)
+                (dx + (pixel + channel)).store(total.value, mask)

@@ -1,0 +1,154 @@
+"""The matrix product at the heart of every convolution, and the prefetching that goes on inside it."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cnnlab.ops.kernels import host
+from cnnlab.ops.kernels.code import Code, Variable
+from cnnlab.ops.kernels.compiler import call
+from cnnlab.ops.kernels.launching import even_part, parts
+from cnnlab.ops.kernels.values import Int, Pointer, Size, Vector
+
+LINE = 16  # Floats in a line of the cache.
+TURN = 16  # Terms that are summed between two rounds of prefetching.
+STREAMS = 3
+
+
+class Rows(NamedTuple):
+    """A matrix whose rows start `pitch` floats apart. With a pitch of 0 all are the same."""
+
+    data: Pointer
+    pitch: Size
+
+    def at(self, row: Size, column: Size = 0) -> Pointer:
+        return self.data + (row * self.pitch + column)
+
+
+class Finish(NamedTuple):
+    """What follows a convolution: `other`, laid out as the output, is added; then a ReLU if `relu` is 1."""
+
+    other: Pointer | None
+    relu: Int
+
+    def moved(self, offset: Size) -> Finish:
+        return self if self.other is None else Finish(self.other + offset, self.relu)
+
+    def floor(self) -> Vector:
+        code = self.relu.code
+        return self.relu.equals(1).where(code.vector(0), -math.inf)
+
+
+def panel_width(columns: int) -> int:
+    """How many columns of so many one product takes at a time."""
+    target = host.target()
+    return even_part(columns, target.panel_vectors * target.lanes, target.lanes)
+
+
+def rows_at_once(vectors: int) -> int:
+    return 8 if vectors == 1 else 6
+
+
+def turns(rows: int, depth: int, columns: int) -> int:
+    """How often a product of this shape advances its streams."""
+    width = panel_width(columns)
+    return parts(columns, width) * parts(rows, rows_at_once(width // host.target().lanes)) * parts(depth, TURN)
+
+
+def streams(code: Code, wanted: Sequence[tuple[Pointer, Size]]) -> Pointer:
+    """Memory for products to prefetch, as (start, floats in each turn).
+
+    Without this, waiting for memory and computing would alternate.
+    """
+    table = code.stack(f"[{2 * STREAMS} x i64]")
+    for index, (start, step) in enumerate([*wanted, *[(table, 0)] * (STREAMS - len(wanted))]):
+        table.word(2 * index).write(start)
+        table.word(2 * index + 1).write(code.integer(step))
+    return table
+
+
+def multiply(
+    code: Code,
+    out: Rows,
+    a: tuple[Rows, Size],
+    b: Rows,
+    shape: tuple[Size, Size, Int],
+    upcoming: Pointer,
+    start: Rows | None = None,
+    finish: Finish | None = None,
+) -> None:
+    """out = finish(start + a @ b), for one panel of columns.
+
+    Args:
+        a: its rows, and the distance between the elements of a row.
+        shape: the rows of `a`, the rows of `b`, and the columns of `b`.
+        upcoming: what `streams` gave.
+    """
+    columns, arguments = shape[2], (out, a, b, shape, upcoming, start, finish)
+    for vectors in range(1, code.target.panel_vectors + 1):
+        with code.when(parts(columns, code.lanes).equals(vectors)):
+            if code.target.has_cheap_masks:
+                call(code, _product, *arguments, vectors=vectors, is_masked=True)
+                continue
+            with code.when(columns.equals(vectors * code.lanes)):
+                call(code, _product, *arguments, vectors=vectors, is_masked=False)
+            with code.when(columns.differs(vectors * code.lanes)):
+                call(code, _product, *arguments, vectors=vectors, is_masked=True)
+
+
+def _product(
+    code: Code,
+    out: Rows,
+    left: tuple[Rows, Int],
+    b: Rows,
+    shape: tuple[Int, Int, Int],
+    upcoming: Pointer,
+    start: Rows | None,
+    finish: Finish | None,
+    *,
+    vectors: int,
+    is_masked: bool,
+) -> None:
+    (a, a_step), (rows, depth, columns), height = left, shape, rows_at_once(vectors)
+    offsets = range(0, vectors * code.lanes, code.lanes)
+    masks = {offsets[-1]: code.mask(columns, offsets[-1])} if is_masked else {}
+    for top in code.range(0, rows, height):
+        # Past the end the last row is computed again, and stored again with the same values.
+        row = [(top + i).at_most(rows - 1) for i in range(height)]
+        sums = {
+            (i, j): Variable(code.vector(0) if start is None else start.at(row[i], j).load(masks.get(j)))
+            for i in range(height)
+            for j in offsets
+        }
+        a_rows, a_offset, b_row = [a.at(index) for index in row], Variable(code.integer(0)), Variable(b.data)
+        for _, count in code.blocks(0, depth, TURN):
+            _prefetch(code, upcoming)
+            for _ in code.range(0, count):
+                factors = {j: (b_row.value + j).load(masks.get(j)) for j in offsets}
+                for i, a_row in enumerate(a_rows):
+                    scalar = (a_row + a_offset.value).broadcast()
+                    for j in offsets:
+                        sums[i, j].value += scalar * factors[j]
+                a_offset.value += a_step
+                b_row.value += b.pitch
+        for (i, j), total in sums.items():
+            result = total.value
+            if finish is not None:
+                if finish.other is not None:
+                    result += Rows(finish.other, out.pitch).at(row[i], j).load(masks.get(j))
+                result = result.at_least(finish.floor())
+            out.at(row[i], j).store(result, masks.get(j))
+
+
+def _prefetch(code: Code, table: Pointer) -> None:
+    for index in range(STREAMS):
+        cursor, step = table.word(2 * index).read(Pointer), table.word(2 * index + 1).read(Int)
+        for offset in code.range(0, step, LINE):
+            (cursor + offset).prefetch()
+        table.word(2 * index).write(cursor + step)
+
+
+def copy_rows(code: Code, target: Rows, source: Rows, rows: Size, columns: Int) -> None:
+    for row in code.range(0, rows):
+        for offset, mask in code.vectors(columns):
+            target.at(row, offset).store(source.at(row, offset).load(mask), mask)

@@ -1,0 +1,264 @@
+"""Winograd's convolution at stride 1. A block of tiles is transformed, multiplied and transformed back
+while it is in the cache."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+
+from cnnlab.ops.kernels import host
+from cnnlab.ops.kernels.code import Code
+from cnnlab.ops.kernels.compiler import call
+from cnnlab.ops.kernels.geometry import Geometry
+from cnnlab.ops.kernels.launching import Work, even_part, launch, parts, round_up, unravel
+from cnnlab.ops.kernels.products import LINE, Finish, Rows, multiply, panel_width, streams, turns
+from cnnlab.ops.kernels.sharing import Pieces, Shares, add_parts
+from cnnlab.ops.kernels.transforms import Scheme, matrices, transform
+from cnnlab.ops.kernels.values import Int, Pointer, Size, Vector
+from cnnlab.ops.kernels.weights import Panels
+
+SMALL_WEIGHTS = 2**17  # So many floats stay in the second-level cache beside a block of tiles.
+
+
+class Maps(NamedTuple):
+    """Some channels of a batch of maps."""
+
+    data: Pointer
+    height: Size
+    width: Size
+    pitch: Size
+    channels: Size
+
+
+class Tiles(NamedTuple):
+    """`count` tiles from number `first`, of `high` x `wide` in an image. The grid starts outside the map."""
+
+    first: Size
+    count: Size
+    high: Size
+    wide: Size
+    above: Size = 0
+    beside: Size = 0
+
+    def corners(self, code: Code, maps: Maps, side: int) -> Iterator[tuple[Int, Int, Int, Int]]:
+        """Loops over the tiles, and gives each one's index, and its first pixel's row, column and offset."""
+        for index in code.range(0, self.count):
+            image, row, column = unravel(self.first + index, self.high, self.wide)
+            top, left = row * side - self.above, column * side - self.beside
+            yield index, top, left, ((image * maps.height + top) * maps.width + left) * maps.pitch
+
+    def following(self, maps: Maps, blocks: int) -> Pointer:
+        """About where the memory starts that a later block is the first to touch."""
+        per_image, size = self.high * self.wide, maps.height * maps.width * maps.pitch
+        lead = (self.high > 1).where(size * 5 // (self.high * 4), 0)
+        return maps.data + ((self.first + blocks * self.count) * size // per_image + lead)
+
+
+class Planes(NamedTuple):
+    """For each point a matrix with a row for each tile. They start `step` floats apart."""
+
+    data: Pointer
+    pitch: Size
+    step: Size
+
+    def plane(self, point: Size) -> Rows:
+        return Rows(self.data + point * self.step, self.pitch)
+
+
+def _grid(shape: Geometry, scheme: Scheme) -> tuple[Size, Size]:
+    return parts(shape.rows.outputs, scheme.tile), parts(shape.columns.outputs, scheme.tile)
+
+
+def tile_count(shape: Geometry, scheme: Scheme) -> Size:
+    high, wide = _grid(shape, scheme)
+    return shape.images * high * wide
+
+
+def cycles(shape: Geometry, scheme: Scheme) -> float:
+    """A rough cost, without that of the weights."""
+    inputs, outputs = (parts(width, host.target().lanes) for width in (shape.channels, shape.features))
+    per_point = shape.channels * outputs / 2 + scheme.span * (inputs + outputs) * 0.7
+    return shape.groups * round_up(tile_count(shape, scheme), 6) * scheme.points * per_point
+
+
+def _prefetch_steps(shape: Geometry, scheme: Scheme, block: int, rounds: int) -> tuple[int, int]:
+    """The floats of the input and of the output to fetch in each of a block's `rounds` turns."""
+    inputs = shape.images * shape.rows.size * shape.columns.size * shape.input_pitch
+    whole = tile_count(shape, scheme) * rounds
+    return parts(inputs * block, whole), parts(shape.pixels * shape.output_pitch * block, whole)
+
+
+def _to_planes(
+    code: Code, planes: Planes, maps: Maps, tiles: Tiles, zeros: Pointer, *, scheme: Scheme, is_output: bool
+) -> None:
+    """Transforms tiles of the input, or of the output's gradient. Rows of padding are read from `zeros`."""
+    outputs, _, inputs = matrices(scheme)
+    matrix = outputs.T if is_output else inputs
+    side = range(matrix.shape[1])
+    for index, top, left, offset in tiles.corners(code, maps, scheme.tile):
+        starts = [maps.data + (offset + i * maps.width * maps.pitch) for i in side]
+        starts = [(top + i).is_index_of(maps.height).where(starts[i], zeros) for i in side]
+        lengths = [(left + j).is_index_of(maps.width).where(maps.channels, 0) for j in side]
+        for channel in code.range(0, maps.channels, code.lanes):
+            masks = [code.mask(length, channel) for length in lengths]
+            tile = ([(row + (channel + j * maps.pitch)).load(masks[j]) for j in side] for row in starts)
+            place = planes.plane(0).at(index, channel)
+            for i, j, value in transform(matrix, tile):
+                (place + (i * scheme.span + j) * planes.step).store(value)
+
+
+def _gather_points(first: Pointer, step: Size, span: int) -> Iterator[list[Vector]]:
+    return ([(first + (i * span + j) * step).load() for j in range(span)] for i in range(span))
+
+
+def _from_planes(
+    code: Code, maps: Maps, planes: Planes, tiles: Tiles, bias: Pointer, finish: Finish, *, scheme: Scheme
+) -> None:
+    """Transforms products to tiles of the output. What lies outside the map is stored in a spare place."""
+    spare = code.stack(f"[{code.lanes} x float]")
+    spare.store(code.vector(0))
+    floor, side = finish.floor(), range(scheme.tile)
+    for index, top, left, offset in tiles.corners(code, maps, scheme.tile):
+        rows, columns = [top + i < maps.height for i in side], [left + j < maps.width for j in side]
+        for channel, mask in code.vectors(maps.channels):
+            tile = _gather_points(planes.plane(0).at(index, channel), planes.step, scheme.span)
+            shift = (bias + channel).load(mask)
+            for i, j, value in transform(matrices(scheme)[0], tile):
+                is_inside, place = rows[i] & columns[j], offset + channel + (i * maps.width + j) * maps.pitch
+                value += shift
+                if finish.other is not None:
+                    value += is_inside.where(finish.other + place, spare).load(mask)
+                is_inside.where(maps.data + place, spare).store(value.at_least(floor), mask)
+
+
+class _Forward(NamedTuple):
+    shape: Geometry
+    panels: Panels
+    shares: Shares
+    zeros: Size
+    pitch: Size
+    steps: tuple[Size, Size, Size]
+    relu: Size
+
+
+def convolve(
+    shape: Geometry,
+    scheme: Scheme,
+    x: jax.Array,
+    packed: jax.Array,
+    bias: jax.Array,
+    other: jax.Array | None,
+    relu: bool,
+) -> jax.Array:
+    panels = Panels.of(shape.groups, scheme.points, shape.channels, shape.features)
+    is_small = panels.size <= SMALL_WEIGHTS * shape.groups
+    if is_small:
+        most = 24 if shape.channels + panels.width <= 64 else 12
+    else:
+        most = 24 if panels.size <= 8 * SMALL_WEIGHTS else 72
+    shares = Shares.of(tile_count(shape, scheme), most, panels)
+    rounds = scheme.points * turns(shares.block, shape.channels, shares.columns)
+    weight_step = 0 if is_small else parts(panels.plane, turns(shares.block, shape.channels, panels.width))
+    steps = *_prefetch_steps(shape, scheme, shares.block, rounds), weight_step
+    zeros, pitch = round_up(scheme.span * shape.input_pitch, LINE), round_up(shape.channels, LINE)
+    scratch = zeros + scheme.points * (shares.block * (pitch + panels.width) + 2 * LINE)
+    work = Work(shares.items(panels), cycles(shape, scheme), scratch)
+    sizes = _Forward(shape, panels, shares, zeros, pitch, steps, int(relu))
+    return launch(_winograd, work, sizes, [x, packed, bias, other], [shape.output_shape], scheme=scheme)[0]
+
+
+def _winograd(
+    code: Code,
+    item: Int,
+    zeros: Pointer,
+    sizes: _Forward,
+    x: Pointer,
+    packed: Pointer,
+    bias: Pointer,
+    other: Pointer | None,
+    y: Pointer,
+    *,
+    scheme: Scheme,
+) -> None:
+    shape, panels, shares = sizes.shape, sizes.panels, sizes.shares
+    rows, columns = shape.rows, shape.columns
+    group, tile_range, column_range = shares.locate(item, panels)
+    source = Maps(x + group * shape.channels, rows.size, columns.size, shape.input_pitch, shape.channels)
+    target = Maps(y, rows.outputs, columns.outputs, shape.output_pitch, shape.features)
+    inputs = Planes(zeros + sizes.zeros, sizes.pitch, shares.block * sizes.pitch + LINE)
+    products = Planes(inputs.plane(scheme.points).data, panels.width, shares.block * panels.width + LINE)
+    code.clear(zeros, sizes.zeros)
+    for first, count in code.blocks(*tile_range, shares.block):
+        tiles = Tiles(first, count, *_grid(shape, scheme))
+        padded = tiles._replace(above=rows.before, beside=columns.before)
+        call(code, _to_planes, inputs, source, padded, zeros, scheme=scheme, is_output=False)
+        next_weights = panels.first(packed, group, column_range[0]) + panels.plane
+        starts = tiles.following(source, 1), tiles.following(target, 0), next_weights
+        upcoming = streams(code, list(zip(starts, sizes.steps, strict=True)))
+        for column, width in code.blocks(*column_range, panels.width):
+            weights = Planes(panels.first(packed, group, column), panels.width, panels.plane)
+            for point in code.range(0, scheme.points):
+                operands = products.plane(point), (inputs.plane(point), 1), weights.plane(point)
+                multiply(code, *operands, (count, shape.channels, round_up(width, code.lanes)), upcoming)
+            feature = group * shape.features + column
+            maps, finish = target._replace(data=y + feature, channels=width), Finish(other, sizes.relu)
+            call(code, _from_planes, maps, products, tiles, bias + feature, finish.moved(feature), scheme=scheme)
+
+
+class _Gradient(NamedTuple):
+    shape: Geometry
+    pieces: Pieces
+    zeros: Size
+    width: Size
+    steps: tuple[Size, Size, Size]
+
+
+def kernel_gradient(shape: Geometry, scheme: Scheme, x: jax.Array, dy: jax.Array) -> jax.Array:
+    is_small = shape.channels * shape.features * scheme.points <= 2 * SMALL_WEIGHTS
+    pieces = Pieces.of(shape, tile_count(shape, scheme), 32 if is_small else 64, 128, 128)
+    high, wide, block = pieces.channels, pieces.features, pieces.block
+    rounds = turns(high, block, wide)
+    input_step, output_step = _prefetch_steps(shape, scheme, block, scheme.points * rounds)
+    steps = (
+        input_step if high >= shape.input_pitch else 0,
+        output_step if wide >= shape.output_pitch else 0,
+        0 if is_small else parts(high * wide + LINE, rounds),
+    )
+    zeros = round_up(scheme.span * max(shape.input_pitch, shape.output_pitch, LINE), LINE)
+    scratch = zeros + scheme.points * (high * wide + block * (high + wide) + 3 * LINE)
+    work = Work(pieces.items(shape), cycles(shape, scheme), scratch)
+    sizes = _Gradient(shape, pieces, zeros, panel_width(wide), steps)
+    return add_parts(*launch(_winograd_gradient, work, sizes, [x, dy], [pieces.shape(shape)], scheme=scheme))
+
+
+def _winograd_gradient(
+    code: Code, item: Int, zeros: Pointer, sizes: _Gradient, x: Pointer, dy: Pointer, dw: Pointer, *, scheme: Scheme
+) -> None:
+    shape, pieces, rows, columns = sizes.shape, sizes.pieces, sizes.shape.rows, sizes.shape.columns
+    piece = pieces.locate(item, shape)
+    source = Maps(x + piece.input, rows.size, columns.size, shape.input_pitch, piece.channels)
+    target = Maps(dy + piece.output, rows.outputs, columns.outputs, shape.output_pitch, piece.features)
+    high, wide = pieces.channels, pieces.features
+    sums = Planes(zeros + sizes.zeros, wide, high * wide + LINE)
+    inputs = Planes(sums.plane(scheme.points).data, high, pieces.block * high + LINE)
+    outputs = Planes(inputs.plane(scheme.points).data, wide, pieces.block * wide + LINE)
+    code.clear(zeros, sizes.zeros)
+    for first, count in code.blocks(piece.start, piece.stop, pieces.block):
+        tiles = Tiles(first, count, *_grid(shape, scheme))
+        padded = tiles._replace(above=rows.before, beside=columns.before)
+        call(code, _to_planes, inputs, source, padded, zeros, scheme=scheme, is_output=False)
+        call(code, _to_planes, outputs, target, tiles, zeros, scheme=scheme, is_output=True)
+        starts = tiles.following(source, 1), tiles.following(target, 1), sums.plane(1).data
+        upcoming, is_first = streams(code, list(zip(starts, sizes.steps, strict=True))), first.equals(piece.start)
+        for point in code.range(0, scheme.points):
+            for column, width in code.blocks(0, round_up(piece.features, code.lanes), sizes.width):
+                out, right = (Rows(each.plane(point).data + column, wide) for each in (sums, outputs))
+                start = Rows(is_first.where(zeros, out.data), is_first.where(code.integer(0), wide))
+                left = Rows(inputs.plane(point).data, 1), high
+                multiply(code, out, left, right, (piece.channels, count, width), upcoming, start)
+    for channel in code.range(0, piece.channels):
+        for feature, mask in code.vectors(piece.features):
+            tile = _gather_points(sums.plane(0).at(channel, feature), sums.step, scheme.span)
+            for i, j, value in transform(matrices(scheme)[1].T, tile):
+                row = (i * scheme.window + j) * shape.channels + channel
+                Rows(dw + piece.weights, shape.output_pitch).at(row, feature).store(value, mask)
