@@ -6,7 +6,6 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 
-from cnnlab import ops
 from cnnlab.errors import check_choice
 from cnnlab.layers.arguments import is_module_class
 
@@ -39,10 +38,7 @@ def activate(activation: Activation, x: jax.Array) -> jax.Array:
     """
     if isinstance(activation, str):
         check_choice("activation", activation, ACTIVATIONS)
-        return ops.elementwise(ACTIVATIONS[activation], x)
-    if activation in ACTIVATIONS.values():
-        return ops.elementwise(activation, x)
+        return ACTIVATIONS[activation](x)
     if is_module_class(activation):
         return activation()(x)
-    # Not through `ops.elementwise`, which reorders the axes: a user's function may work across channels.
     return activation(x)

@@ -41,16 +41,13 @@ class BatchNorm(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, shape, jnp.float32)
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape, jnp.float32)
         running_variance = self.variable("batch_stats", "var", jnp.ones, shape, jnp.float32)
-        mean, variance = (running_mean.value, running_variance.value) if frozen else ops.batch_moments(x)
-        if not frozen and not self.is_initializing():
+        if frozen:
+            return ops.normalize(x, running_mean.value, running_variance.value, scale, bias, self.epsilon)
+        y, mean, variance = ops.batch_norm(x, scale, bias, self.epsilon)
+        if not self.is_initializing():
             for running, value in (running_mean, mean), (running_variance, variance):
                 running.value = self.momentum * running.value + (1 - self.momentum) * value
-        return self.normalize(x, mean, variance, scale, bias)
-
-    def normalize(
-        self, x: jax.Array, mean: jax.Array, variance: jax.Array, scale: jax.Array, bias: jax.Array
-    ) -> jax.Array:
-        return ops.normalize(x, mean, variance, scale, bias, self.epsilon)
+        return y
 
 
 class LocalResponseNorm(nn.Module):

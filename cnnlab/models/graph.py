@@ -62,7 +62,7 @@ def _inline(jaxpr: Any, arguments: Sequence[Value], layer: int, operations: list
 def _expand(equation: Any, inputs: list[Value], layer: int, operations: list[Operation]) -> list[Value]:
     primitive, options = equation.primitive.name, equation.params
     if primitive == "cond":
-        # The last branch of `lax.platform_dependent` is the plain operation, not a backend's rewriting of it.
+        # One branch stands for all. The last is the default of a `lax.platform_dependent`.
         return _inline(_open(options["branches"][-1]), inputs[1:], layer, operations)
     if primitive == "scan":
         return _unroll(equation, inputs, layer, operations)

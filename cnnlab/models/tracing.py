@@ -15,7 +15,7 @@ from flax.traverse_util import flatten_dict
 from jax.ad_checkpoint import checkpoint_name
 from jax.extend.core import jaxpr_as_fun
 
-from cnnlab import layers
+from cnnlab import layers, ops
 from cnnlab.errors import UsageError
 from cnnlab.models.calling import in_mode
 from cnnlab.models.graph import LAYER_TAG, Operation, Value, operations_behind_first_output
@@ -70,7 +70,7 @@ def trace(model: nn.Module, image_shape: Sequence[int], train: bool = False) -> 
     model, mode = in_mode(model, train)
 
     def run(seed: jax.Array, images: jax.Array) -> tuple[jax.Array, Any, Any]:
-        with nn.intercept_methods(recorder):
+        with nn.intercept_methods(recorder), ops.only_native():
             key = jax.random.key(seed)
             logits, variables = model.init_with_output(key, images, **mode)
         if not isinstance(logits, jax.Array):
@@ -176,7 +176,6 @@ _PLAIN_FORMS: tuple[tuple[type[nn.Module], str, Callable[..., jax.Array]], ...] 
     (layers.Conv, "correlate", _plain_conv),
     (layers.Conv, "add_bias", lambda layer, y, bias: y + bias),
     (layers.AdaptiveMeanPool, "__call__", _plain_adaptive_pool),
-    (layers.BatchNorm, "normalize", lambda layer, x, *statistics: x),
     (layers.LocalResponseNorm, "__call__", lambda layer, x: x),
     (layers.RBF, "__call__", lambda layer, x: x @ jnp.ones((x.shape[-1], layer.features))),
 )

@@ -3,26 +3,30 @@
 This is the only code that knows the backend. Every function gives the same result on all of them.
 """
 
-from cnnlab.ops.backend import concatenate, elementwise, is_slow_in_loops, only_native
-from cnnlab.ops.convolution import conv, local_conv, pack
+from cnnlab.ops.backend import concatenate, is_slow_in_loops, only_native, uses_kernels
+from cnnlab.ops.channelwise import per_channel
+from cnnlab.ops.convolution import conv, local_conv
+from cnnlab.ops.fusion import fused
 from cnnlab.ops.normalization import (
     BATCH_AXIS,
     batch_is_split,
     batch_moments,
+    batch_norm,
     is_bound,
     local_response_norm,
     normalize,
-    per_channel,
 )
 from cnnlab.ops.pooling import global_mean, max_pool, mean_pool
+from cnnlab.ops.preparing import prepare
 
 __all__ = [
     "BATCH_AXIS",
     "batch_is_split",
     "batch_moments",
+    "batch_norm",
     "concatenate",
     "conv",
-    "elementwise",
+    "fused",
     "global_mean",
     "is_bound",
     "is_slow_in_loops",
@@ -32,6 +36,7 @@ __all__ = [
     "mean_pool",
     "normalize",
     "only_native",
-    "pack",
     "per_channel",
+    "prepare",
+    "uses_kernels",
 ]

@@ -1,17 +1,27 @@
 """Convolution, with and without weight sharing."""
 
+import dataclasses
 import functools
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
+from jax.interpreters import ad
 
-from cnnlab.ops.backend import dispatch, to_chwn
-from cnnlab.ops.planning import Plan, plan
-from cnnlab.ops.tiling import Axis, cut
-from cnnlab.ops.windows import Padding, Pair, explicit_padding, output_size, pair
+from cnnlab.ops.backend import fits, suit_kernels
+from cnnlab.ops.channelwise import Finishing, bias_tangent
+from cnnlab.ops.kernels import convolution as kernels
+from cnnlab.ops.kernels.geometry import Axis, Geometry
+from cnnlab.ops.kernels.launching import Shape
+from cnnlab.ops.kernels.transforms import Scheme
+from cnnlab.ops.operation import Arrays, Operation, filled
+from cnnlab.ops.windows import Padding, Pair, axes, explicit_padding, pair
 
-Packed = list[jax.Array]  # One array for each group.
+LAYOUT = "NHWC", "HWIO", "NHWC"
+NARROWEST_GROUP = 16  # Narrower groups are joined, so that their features fill a vector.
 
 
 def conv(
@@ -20,64 +30,155 @@ def conv(
     strides: int | Pair = 1,
     padding: int | str | Padding = 0,
     groups: int = 1,
-    *,
-    packed: Packed | None = None,
 ) -> jax.Array:
-    """Correlates NHWC maps with a [height, width, C / groups, features] kernel.
-
-    `packed` is what `pack` gave for the same arguments. It spares a CPU the work on the kernel.
-    """
+    """Correlates NHWC maps with a [height, width, C / groups, features] kernel."""
     padding = explicit_padding(padding, x.shape[1:3], kernel.shape[:2], pair(strides))
-    return _conv(x, kernel, packed, pair(strides), padding, groups)
+    rows, columns = axes(x.shape[1:3], kernel.shape[:2], pair(strides), padding)
+    shape = Geometry(x.shape[0], rows, columns, kernel.shape[2], kernel.shape[3] // groups, groups)
+    is_consistent = (x.shape, kernel.shape) == (shape.input_shape, shape.kernel_shape)
+    if not (suit_kernels(x, kernel) and is_consistent and fits(shape.output_shape) and np.min(padding) >= 0):
+        return lax.conv_general_dilated(x, kernel, pair(strides), padding, None, None, LAYOUT, groups)
+    shape, kernel = _join_groups(*_drop_idle_taps(shape, kernel))
+    return Convolution(shape)(x, kernel)[0].astype(x.dtype)
 
 
-def pack(
-    x: jax.Array,
-    kernel: jax.Array,
-    strides: int | Pair = 1,
-    padding: int | str | Padding = 0,
-    groups: int = 1,
-) -> Packed:
-    """The kernel as the CPU multiplies by it, for a `conv` on maps with the shape of `x`."""
-    padding = explicit_padding(padding, x.shape[1:3], kernel.shape[:2], pair(strides))
-    return _pack(_plan(x, kernel, pair(strides), padding, groups, packed=True), kernel, groups)
+def _drop_idle_taps(shape: Geometry, kernel: jax.Array) -> tuple[Geometry, jax.Array]:
+    """On a tiny map, some rows and columns of the kernel meet only padding."""
+    kept = []
+    for number, axis in enumerate((shape.rows, shape.columns)):
+        first = max(0, axis.before - (axis.outputs - 1) * axis.stride)
+        stop = min(axis.window, axis.before + axis.size)
+        if 0 < stop - first < axis.window:
+            kernel = lax.slice_in_dim(kernel, first, stop, axis=number)
+            axis = axis._replace(window=stop - first, before=axis.before - first)
+        kept.append(axis)
+    return shape._replace(rows=kept[0], columns=kept[1]), kernel
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4, 5))  # Layers of one shape are traced once.
-def _conv(
-    x: jax.Array, kernel: jax.Array, packed: Packed | None, strides: Pair, padding: Padding, groups: int
-) -> jax.Array:
-    way = _plan(x, kernel, strides, padding, groups, packed is not None)
-
-    def native(x: jax.Array, kernel: jax.Array, _: Packed | None) -> jax.Array:
-        layout = ("NHWC", "HWIO", "NHWC")
-        return lax.conv_general_dilated(
-            x, kernel, strides, padding, dimension_numbers=layout, feature_group_count=groups
-        )
-
-    def cpu(x: jax.Array, kernel: jax.Array, packed: Packed | None) -> jax.Array:
-        pairs = zip(jnp.split(_exact(x), groups), packed or _pack(way, kernel, groups), strict=True)
-        return jnp.concatenate([way.convolve(*pair, kernel.shape[3] // groups) for pair in pairs]).astype(
-            x.dtype
-        )
-
-    return dispatch(x, kernel, packed, cpu=cpu, native=native)
+def _join_groups(shape: Geometry, kernel: jax.Array) -> tuple[Geometry, jax.Array]:
+    """Makes one group of several narrow ones, with zeros for the links between them."""
+    most = NARROWEST_GROUP // shape.features
+    joined = max((count for count in range(1, most + 1) if shape.groups % count == 0), default=1)
+    if joined == 1:
+        return shape, kernel
+    owners = np.arange(shape.output_pitch) // shape.features % joined
+    spread = jnp.where(owners == np.arange(joined)[:, None, None], kernel[:, :, None], 0)
+    shape = shape._replace(
+        channels=shape.channels * joined, features=shape.features * joined, groups=shape.groups // joined
+    )
+    return shape, spread.reshape(shape.kernel_shape)
 
 
-def _plan(
-    x: jax.Array, kernel: jax.Array, strides: Pair, padding: Padding, groups: int, packed: bool
-) -> Plan:
-    axes = _axes(x, kernel.shape[:2], strides, padding)
-    return plan(*axes, kernel.shape[2], kernel.shape[3] // groups, len(x), packed)
+def _plain(shape: Geometry, x: jax.Array, kernel: jax.Array) -> jax.Array:
+    strides, padding = (
+        (shape.rows.stride, shape.columns.stride),
+        (shape.rows.padding(), shape.columns.padding()),
+    )
+    return lax.conv_general_dilated(x, kernel, strides, padding, None, None, LAYOUT, shape.groups)
 
 
-def _pack(way: Plan, kernel: jax.Array, groups: int) -> Packed:
-    return [way.pack(group) for group in jnp.split(_exact(kernel), groups, -1)]
+@dataclasses.dataclass(frozen=True)
+class _InTurn(Operation):
+    """Under `vmap` it runs once for each index, since XLA's own convolution is far slower."""
+
+    shape: Geometry
+
+    def batch(self, arrays: Arrays, axes: Sequence[int | None]) -> Arrays:
+        mapped = {i: jnp.moveaxis(arrays[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
+        return lax.map(lambda one: self(*(one.get(i, x) for i, x in enumerate(arrays))), mapped)
 
 
-def _exact(x: jax.Array) -> jax.Array:
-    """At least float32, which Winograd's transforms need."""
-    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+@dataclasses.dataclass(frozen=True)
+class Convolution(_InTurn, Finishing):
+    """Takes the maps, the kernel and, if it is `biased`, a bias."""
+
+    biased: bool = False
+
+    def shapes(self, *inputs: Shape) -> Sequence[Shape]:
+        return [self.shape.output_shape]
+
+    def plain(self, *arrays: jax.Array) -> Arrays:
+        y = _plain(self.shape, *arrays[:2])
+        return self.finish(y + arrays[2] if self.biased else y, arrays)
+
+    def generated(self, *arrays: jax.Array) -> Arrays:
+        scheme = kernels.choose_scheme(self.shape)
+        return [self.with_packed(scheme, arrays[0], kernels.pack(self.shape, scheme, arrays[1]), *arrays[2:])]
+
+    def with_packed(self, scheme: Scheme, x: jax.Array, packed: jax.Array, *rest: jax.Array) -> jax.Array:
+        """The result, from a kernel that is already packed. It can be neither differentiated nor exported."""
+        bias, other = rest[0] if self.biased else None, rest[-1] if self.adds else None
+        return kernels.convolve(self.shape, scheme, x, packed, bias, other, self.relu)
+
+    def jvp(self, arrays: Arrays, tangents: Sequence[Any]) -> tuple[Arrays, Arrays]:
+        (x, kernel), (dx, dkernel), bare = arrays[:2], tangents[:2], Convolution(self.shape)
+        (y,) = self(*arrays)
+        terms = [] if isinstance(dx, ad.Zero) else [*bare(dx, kernel)]
+        if not isinstance(dkernel, ad.Zero):
+            terms += bare(x, dkernel)
+        if self.adds and not isinstance(tangents[-1], ad.Zero):
+            terms.append(tangents[-1])
+        dy = functools.reduce(lax.add, terms) if terms else jnp.zeros_like(y)
+        if self.biased or self.relu:
+            dbias = filled(tangents[2:3])[0] if self.biased else jnp.zeros(y.shape[-1], y.dtype)
+            dy = bias_tangent(dy, dbias, y if self.relu else None)
+        return [y], [dy]
+
+    def transpose(self, cotangents: Arrays, arrays: Sequence[Any]) -> Sequence[jax.Array | None]:
+        if self != Convolution(self.shape):
+            return super().transpose(cotangents, arrays)
+        x, kernel = arrays
+        if ad.is_undefined_primal(x):
+            return *_InputGradient(self.shape)(kernel, *cotangents), None
+        return None, *_KernelGradient(self.shape)(x, *cotangents)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Gradient(_InTurn):
+    """Linear in each of its two inputs, so that derivatives of any order run on the kernels."""
+
+    def jvp(self, arrays: Arrays, tangents: Sequence[Any]) -> tuple[Arrays, Arrays]:
+        pairs = (tangents[0], arrays[1]), (arrays[0], tangents[1])
+        terms = [self(*pair)[0] for pair in pairs if not any(isinstance(x, ad.Zero) for x in pair)]
+        return self(*arrays), [functools.reduce(lax.add, terms)]
+
+
+@dataclasses.dataclass(frozen=True)
+class _InputGradient(_Gradient):
+    def shapes(self, *inputs: Shape) -> Sequence[Shape]:
+        return [self.shape.input_shape]
+
+    def plain(self, *arrays: jax.Array) -> Arrays:
+        (kernel, dy), x = arrays, jax.ShapeDtypeStruct(self.shape.input_shape, jnp.float32)
+        return list(jax.linear_transpose(lambda x: _plain(self.shape, x, kernel), x)(dy))
+
+    def generated(self, *arrays: jax.Array) -> Arrays:
+        return [kernels.input_gradient(self.shape, *arrays)]
+
+    def transpose(self, cotangents: Arrays, arrays: Sequence[Any]) -> Sequence[jax.Array | None]:
+        (kernel, dy), (x,) = arrays, cotangents
+        if ad.is_undefined_primal(kernel):
+            return *_KernelGradient(self.shape)(x, dy), None
+        return None, *Convolution(self.shape)(x, kernel)
+
+
+@dataclasses.dataclass(frozen=True)
+class _KernelGradient(_Gradient):
+    def shapes(self, *inputs: Shape) -> Sequence[Shape]:
+        return [self.shape.kernel_shape]
+
+    def plain(self, *arrays: jax.Array) -> Arrays:
+        (x, dy), kernel = arrays, jax.ShapeDtypeStruct(self.shape.kernel_shape, jnp.float32)
+        return list(jax.linear_transpose(lambda kernel: _plain(self.shape, x, kernel), kernel)(dy))
+
+    def generated(self, *arrays: jax.Array) -> Arrays:
+        return [kernels.kernel_gradient(self.shape, *arrays)]
+
+    def transpose(self, cotangents: Arrays, arrays: Sequence[Any]) -> Sequence[jax.Array | None]:
+        (x, dy), (kernel,) = arrays, cotangents
+        if ad.is_undefined_primal(x):
+            return *_InputGradient(self.shape)(kernel, dy), None
+        return None, *Convolution(self.shape)(x, kernel)
 
 
 def local_conv(
@@ -85,15 +186,12 @@ def local_conv(
 ) -> jax.Array:
     """A convolution without weight sharing: the kernel is [rows, columns, height, width, C, features]."""
     padding = explicit_padding(padding, x.shape[1:3], kernel.shape[2:4], pair(strides))
-    rows, columns = _axes(x, kernel.shape[2:4], pair(strides), padding)
-    patches = cut(to_chwn(x), rows, columns)
-    patches = patches.reshape(*patches.shape[:3], rows.outputs, columns.outputs, -1)
-    return jnp.einsum("ijchwn,hwijcf->nhwf", patches, kernel[:, :, rows.places][:, :, :, columns.places])
 
+    def places(axis: Axis) -> np.ndarray:
+        return np.add.outer(np.arange(axis.outputs) * axis.stride, np.arange(axis.window))
 
-def _axes(x: jax.Array, window: tuple[int, ...], strides: Pair, padding: Padding) -> tuple[Axis, Axis]:
-    outputs = output_size(x.shape[1:3], window, strides, padding)
-    rows, columns = (
-        Axis(x.shape[1 + i], window[i], strides[i], padding[i][0], outputs[i], 1) for i in (0, 1)
-    )
-    return rows, columns
+    rows, columns = map(places, axes(x.shape[1:3], kernel.shape[2:4], pair(strides), padding))
+    # With the batch innermost, the patches are copied in long runs however few the channels are.
+    padded = jnp.pad(x.transpose(1, 2, 3, 0), [*padding, (0, 0), (0, 0)])
+    patches = padded[rows[:, None, :, None], columns[None, :, None, :]]
+    return jnp.einsum("hwijcn,hwijcf->nhwf", patches, kernel)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from jax import lax
 
 from cnnlab.errors import UsageError
+from cnnlab.ops.kernels.geometry import Axis
 
 Pair = tuple[int, int]
 Padding = tuple[Pair, Pair]  # (top, bottom), (left, right)
@@ -36,4 +37,11 @@ def output_size(size: Sequence[int], window: Sequence[int], strides: Pair, paddi
             f"The image is too small for this network: a {window[0]}x{window[1]} window meets a "
             f"{size[0]}x{size[1]} map. Use larger images or a shallower network."
         )
+    return rows, columns
+
+
+def axes(size: Sequence[int], window: Sequence[int], strides: Pair, padding: Padding) -> tuple[Axis, Axis]:
+    """The rows and the columns."""
+    outputs = output_size(size, window, strides, padding)
+    rows, columns = (Axis(size[i], window[i], strides[i], padding[i][0], outputs[i]) for i in (0, 1))
     return rows, columns

@@ -120,8 +120,8 @@ def _trainer(plan: Plan, feed: Feed, **inputs: Any) -> Trainer:
 
 
 def _may_loop(plan: Plan) -> bool:
-    """Whether a compiled call may hold many steps. Only the user's code can bypass `cnnlab.ops`."""
-    if "model" not in plan.own:
+    """Whether a compiled call may hold many steps. Only the user's code can bypass the CPU kernels."""
+    if ops.uses_kernels() and "model" not in plan.own:
         return True
     images = jax.ShapeDtypeStruct((2, *plan.preprocessing.shape), jnp.float32)
     return not ops.is_slow_in_loops(functools.partial(predict_logits, plan.model), plan.shapes, images)

@@ -45,7 +45,9 @@ def evaluate(formula: Formula, *arrays: jax.Array) -> list[jax.Array]:
     return [*results[: formula.outputs], *(add_parts(results[-1]) if formula.sums else ())]
 
 
-def _channelwise(code: Code, item: Int, totals: Pointer, sizes: _Sizes, *buffers: Pointer, formula: Formula) -> None:
+def _channelwise(
+    code: Code, item: Int, totals: Pointer, sizes: _Sizes, *buffers: Pointer, formula: Formula
+) -> None:
     first_output = len(buffers) - formula.outputs - min(formula.sums, 1)
     sources, numbers = buffers[: formula.maps], buffers[formula.maps : first_output]
     targets = buffers[first_output : first_output + formula.outputs]

@@ -51,7 +51,15 @@ def _input_near(x: Pointer, shape: Geometry, pixel: Int) -> Pointer:
 
 
 def _move_patches(
-    code: Code, patches: Rows, x: Pointer, shape: Geometry, channels: Int, first: Int, count: Int, *, adds: bool
+    code: Code,
+    patches: Rows,
+    x: Pointer,
+    shape: Geometry,
+    channels: Int,
+    first: Int,
+    count: Int,
+    *,
+    adds: bool,
 ) -> None:
     """Copies the patches of `count` pixels out of `x`, or with `adds` adds them to it."""
     rows, columns, pitch = shape.rows, shape.columns, shape.input_pitch
@@ -137,7 +145,9 @@ def _direct(
             place = first * shape.output_pitch + feature
             out, weights = Rows(y + place, shape.output_pitch), panels.first(packed, group, column)
             operands = out, (patches, 1), Rows(weights, panels.width), (count, panels.depth, width)
-            multiply(code, *operands, upcoming, Rows(bias + feature, 0), Finish(other, sizes.relu).moved(place))
+            multiply(
+                code, *operands, upcoming, Rows(bias + feature, 0), Finish(other, sizes.relu).moved(place)
+            )
 
 
 class _Backward(NamedTuple):
@@ -185,7 +195,9 @@ def _direct_backward(
         starts = dy + (first + count) * shape.output_pitch, dx + cleared.value * line, packed + panels.plane
         upcoming = streams(code, list(zip(starts, sizes.steps, strict=True)))
         image, row, _ = unravel(first + count - 1, rows.outputs, columns.outputs)
-        reach = image * rows.size + (row * rows.stride - rows.before + rows.window).at_least(0).at_most(rows.size)
+        reach = image * rows.size + (row * rows.stride - rows.before + rows.window).at_least(0).at_most(
+            rows.size
+        )
         for group in code.range(0, shape.groups):
             left = Rows(dy + (first * shape.output_pitch + group * shape.features), shape.output_pitch), 1
             for column, width in code.blocks(0, panels.columns, panels.width):
@@ -208,7 +220,9 @@ class _Gradient(NamedTuple):
 
 def kernel_gradient(shape: Geometry, x: jax.Array, dy: jax.Array) -> jax.Array:
     if shape.is_pointwise():  # All the pixels are one row, and so are copied in long stretches.
-        shape = shape._replace(images=1, rows=Axis(1, 1, 1, 0, 1), columns=Axis(shape.pixels, 1, 1, 0, shape.pixels))
+        shape = shape._replace(
+            images=1, rows=Axis(1, 1, 1, 0, 1), columns=Axis(shape.pixels, 1, 1, 0, shape.pixels)
+        )
     pieces = Pieces.of(shape, shape.pixels, 96, max(LINE, 384 // shape.taps), 256)
     depth, wide = shape.taps * min(pieces.channels, shape.channels), pieces.features
     pitches, rounds = (_patch_pitch(depth), _patch_pitch(wide)), turns(depth, pieces.block, wide)
@@ -237,7 +251,16 @@ def _direct_gradient(
         upcoming = streams(code, list(zip(starts, sizes.steps, strict=True)))
         for column, width in code.blocks(0, piece.features, sizes.width):
             out, right = (Rows(each.data + column, each.pitch) for each in (sums, outputs))
-            multiply(code, out, (Rows(scratch, 1), patches.pitch), right, (depth, count, width), upcoming, out)
+            multiply(
+                code, out, (Rows(scratch, 1), patches.pitch), right, (depth, count, width), upcoming, out
+            )
     for tap in code.range(0, shape.taps):
         target = Rows(dw + (piece.weights + tap * shape.channels * shape.output_pitch), shape.output_pitch)
-        call(code, copy_rows, target, Rows(sums.at(tap * piece.channels), sums.pitch), piece.channels, piece.features)
+        call(
+            code,
+            copy_rows,
+            target,
+            Rows(sums.at(tap * piece.channels), sums.pitch),
+            piece.channels,
+            piece.features,
+        )

@@ -196,9 +196,15 @@ def _checked_numbers(code: Code, frame: Struct, counts: tuple[Int, Int, Int]) ->
         is_wrong |= struct.number("size").differs(count)
     _refuse(api, is_wrong, "got the wrong number of arguments")
     is_wrong_kind = Variable(is_wrong)
-    for struct, kind in (arguments, "ArgType_BUFFER"), (results, "RetType_BUFFER"), (attributes, "AttrType_ARRAY"):
+    for struct, kind in (
+        (arguments, "ArgType_BUFFER"),
+        (results, "RetType_BUFFER"),
+        (attributes, "AttrType_ARRAY"),
+    ):
         for index in code.range(0, struct.number("size")):
-            is_wrong_kind.value |= (struct.address("types") + index).read(Int32).widen().differs(constants[kind])
+            is_wrong_kind.value |= (
+                (struct.address("types") + index).read(Int32).widen().differs(constants[kind])
+            )
     _refuse(api, is_wrong_kind.value, "got the wrong kind of argument")
 
     array = Struct("Array", attributes.address("attrs").read(Pointer))

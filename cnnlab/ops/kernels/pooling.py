@@ -38,7 +38,9 @@ def sum_pool(shape: Geometry, x: jax.Array) -> jax.Array:
 
 
 def sum_pool_gradient(shape: Geometry, dy: jax.Array) -> jax.Array:
-    return launch(_sum_pool_gradient, Work(shape.images, 2 * _cycles(shape)), shape, [dy], [shape.input_shape])[0]
+    return launch(
+        _sum_pool_gradient, Work(shape.images, 2 * _cycles(shape)), shape, [dy], [shape.input_shape]
+    )[0]
 
 
 def _bands(shape: Geometry) -> int:
@@ -63,7 +65,9 @@ def _taps(shape: Geometry, image: Int, row: Int, column: Int, window: tuple[int,
     """The offsets of a window's pixels. For one in the padding the nearest stands in, which changes nothing."""
 
     def places(axis: Axis, output: Int, count: int) -> list[Int]:
-        return [(output * axis.stride - axis.before + i).at_least(0).at_most(axis.size - 1) for i in range(count)]
+        return [
+            (output * axis.stride - axis.before + i).at_least(0).at_most(axis.size - 1) for i in range(count)
+        ]
 
     starts = [_pixel(shape, image, i, 0) for i in places(shape.rows, row, window[0])]  # type: ignore[arg-type]
     offsets = [j * shape.channels for j in places(shape.columns, column, window[1])]
@@ -94,7 +98,14 @@ def _clear_image(code: Code, shape: Geometry, dx: Pointer, image: Int) -> None:
 
 
 def _max_pool(
-    code: Code, item: Int, _: Pointer, sizes: tuple[Geometry, Int], x: Pointer, y: Pointer, *, window: tuple[int, int]
+    code: Code,
+    item: Int,
+    _: Pointer,
+    sizes: tuple[Geometry, Int],
+    x: Pointer,
+    y: Pointer,
+    *,
+    window: tuple[int, int],
 ) -> None:
     shape, bands = sizes
     for image, row, column, output in _outputs(code, shape, item, bands):

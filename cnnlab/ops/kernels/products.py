@@ -52,7 +52,9 @@ def rows_at_once(vectors: int) -> int:
 def turns(rows: int, depth: int, columns: int) -> int:
     """How often a product of this shape advances its streams."""
     width = panel_width(columns)
-    return parts(columns, width) * parts(rows, rows_at_once(width // host.target().lanes)) * parts(depth, TURN)
+    return (
+        parts(columns, width) * parts(rows, rows_at_once(width // host.target().lanes)) * parts(depth, TURN)
+    )
 
 
 def streams(code: Code, wanted: Sequence[tuple[Pointer, Size]]) -> Pointer:

@@ -53,7 +53,9 @@ def _places(code: Code, item: Int, sizes: _Sizes) -> Iterator[tuple[Int, Int, Ma
             yield pixel * sizes.channels + channel, channel, mask
 
 
-def _factors(code: Code, x: Pointer, channel: Int, channels: Int, response: Response) -> tuple[Vector, Vector]:
+def _factors(
+    code: Code, x: Pointer, channel: Int, channels: Int, response: Response
+) -> tuple[Vector, Vector]:
     """1 / d and d ** -BETA, where d = k + alpha * S."""
     (x + AHEAD).prefetch()
     total = code.vector(0)
@@ -65,7 +67,9 @@ def _factors(code: Code, x: Pointer, channel: Int, channels: Int, response: Resp
     return inverse, root * root.sqrt()
 
 
-def _response(code: Code, item: Int, _: Pointer, sizes: _Sizes, x: Pointer, y: Pointer, *, response: Response) -> None:
+def _response(
+    code: Code, item: Int, _: Pointer, sizes: _Sizes, x: Pointer, y: Pointer, *, response: Response
+) -> None:
     x, y = (each + item * sizes.share * sizes.channels for each in (x, y))
     for place, channel, mask in _places(code, item, sizes):
         factor = _factors(code, x + place, channel, sizes.channels, response)[1]
@@ -73,7 +77,15 @@ def _response(code: Code, item: Int, _: Pointer, sizes: _Sizes, x: Pointer, y: P
 
 
 def _response_gradient(
-    code: Code, item: Int, terms: Pointer, sizes: _Sizes, x: Pointer, dy: Pointer, dx: Pointer, *, response: Response
+    code: Code,
+    item: Int,
+    terms: Pointer,
+    sizes: _Sizes,
+    x: Pointer,
+    dy: Pointer,
+    dx: Pointer,
+    *,
+    response: Response,
 ) -> None:
     """dx = dy * d ** -BETA - 2 * alpha * BETA * x * (the neighbours' sum of dy * x * d ** (-BETA - 1))."""
     length = sizes.share * sizes.channels

@@ -75,7 +75,10 @@ class Pieces(NamedTuple):
 
     @classmethod
     def of(cls, shape: Geometry, units: int, block: int, most_channels: int, most_features: int) -> Pieces:
-        high, wide = even_part(shape.channels, most_channels, LINE), even_part(shape.features, most_features, LINE)
+        high, wide = (
+            even_part(shape.channels, most_channels, LINE),
+            even_part(shape.features, most_features, LINE),
+        )
         pieces = shape.groups * parts(shape.channels, high) * parts(shape.features, wide)
         # Each further part of the units costs a copy of the weights, so it has to be worth several blocks.
         wanted = min(MOST_GRADIENT_ITEMS // pieces, units // (8 * block))

@@ -202,7 +202,16 @@ def _winograd(
                 multiply(code, *operands, (count, shape.channels, round_up(width, code.lanes)), upcoming)
             feature = group * shape.features + column
             maps, finish = target._replace(data=y + feature, channels=width), Finish(other, sizes.relu)
-            call(code, _from_planes, maps, products, tiles, bias + feature, finish.moved(feature), scheme=scheme)
+            call(
+                code,
+                _from_planes,
+                maps,
+                products,
+                tiles,
+                bias + feature,
+                finish.moved(feature),
+                scheme=scheme,
+            )
 
 
 class _Gradient(NamedTuple):
@@ -232,7 +241,15 @@ def kernel_gradient(shape: Geometry, scheme: Scheme, x: jax.Array, dy: jax.Array
 
 
 def _winograd_gradient(
-    code: Code, item: Int, zeros: Pointer, sizes: _Gradient, x: Pointer, dy: Pointer, dw: Pointer, *, scheme: Scheme
+    code: Code,
+    item: Int,
+    zeros: Pointer,
+    sizes: _Gradient,
+    x: Pointer,
+    dy: Pointer,
+    dw: Pointer,
+    *,
+    scheme: Scheme,
 ) -> None:
     shape, pieces, rows, columns = sizes.shape, sizes.pieces, sizes.shape.rows, sizes.shape.columns
     piece = pieces.locate(item, shape)
@@ -249,7 +266,10 @@ def _winograd_gradient(
         call(code, _to_planes, inputs, source, padded, zeros, scheme=scheme, is_output=False)
         call(code, _to_planes, outputs, target, tiles, zeros, scheme=scheme, is_output=True)
         starts = tiles.following(source, 1), tiles.following(target, 1), sums.plane(1).data
-        upcoming, is_first = streams(code, list(zip(starts, sizes.steps, strict=True))), first.equals(piece.start)
+        upcoming, is_first = (
+            streams(code, list(zip(starts, sizes.steps, strict=True))),
+            first.equals(piece.start),
+        )
         for point in code.range(0, scheme.points):
             for column, width in code.blocks(0, round_up(piece.features, code.lanes), sizes.width):
                 out, right = (Rows(each.plane(point).data + column, wide) for each in (sums, outputs))

@@ -1,0 +1,159 @@
+"""Rewrites a traced network so that it makes fewer passes over memory.
+
+A bias, a frozen BatchNorm, a shortcut and a ReLU join the kernel before them, if nothing else reads that
+kernel's result. `lax`'s pools become cnnlab's. Models are written without a thought of either.
+"""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend import source_info_util
+from jax.extend.core import Literal, primitives
+
+from cnnlab.ops.backend import holds, suit_kernels, uses_kernels
+from cnnlab.ops.channelwise import Affine, Bias, Finishing
+from cnnlab.ops.convolution import Convolution
+from cnnlab.ops.pooling import pool
+
+_POOLS = lax.reduce_window_max_p, lax.reduce_window_sum_p
+
+
+class _Waiting(NamedTuple):
+    """An operation that is not yet applied, since its one reader may join it."""
+
+    operation: Finishing
+    arrays: Sequence[Any]
+
+    def extended(self, *arrays: Any, **changes: Any) -> _Waiting:
+        return _Waiting(dataclasses.replace(self.operation, **changes), [*self.arrays, *arrays])
+
+
+def fused[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """The same function, rewritten. It is traced, so nothing but its result may leave it."""
+
+    def rewritten(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if not uses_kernels():
+            return function(*args, **kwargs)
+        jaxpr, shapes = jax.make_jaxpr(lambda: function(*args, **kwargs), return_shape=True)()
+        return jax.tree.unflatten(jax.tree.structure(shapes), _evaluate(jaxpr))
+
+    return rewritten
+
+
+def bind(equation: Any, inputs: Sequence[Any]) -> Sequence[Any]:
+    """Applies an equation of a jaxpr as it is."""
+    names = source_info_util.current_name_stack() + equation.source_info.name_stack
+    with (
+        source_info_util.user_context(equation.source_info.traceback, name_stack=names),
+        equation.ctx.manager,
+    ):
+        outputs = equation.primitive.bind(*inputs, **equation.primitive.get_bind_params(equation.params))
+    return outputs if equation.primitive.multiple_results else [outputs]
+
+
+def _evaluate(jaxpr: Any, *arguments: Any) -> list[Any]:
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*jaxpr.consts, *arguments], strict=True))
+    read = [*jaxpr.outvars, *(variable for equation in jaxpr.eqns for variable in equation.invars)]
+    readers = collections.Counter(variable for variable in read if not isinstance(variable, Literal))
+
+    def look_up(variables: Sequence[Any]) -> list[Any]:
+        return [variable.val if isinstance(variable, Literal) else values[variable] for variable in variables]
+
+    for equation in jaxpr.eqns:
+        inputs = look_up(equation.invars)
+        joined = _join(equation, inputs)
+        outputs = [joined] if joined else _apply(equation, list(map(_result, inputs)))
+        for variable, output in zip(equation.outvars, outputs, strict=True):
+            values[variable] = output if readers[variable] == 1 else _result(output)
+    return list(map(_result, look_up(jaxpr.outvars)))
+
+
+def _result(value: Any) -> Any:
+    return value.operation(*value.arrays)[0] if isinstance(value, _Waiting) else value
+
+
+def _is_open(value: Any) -> bool:
+    """Whether a sum can still join this value's operation."""
+    return isinstance(value, _Waiting) and not (value.operation.adds or value.operation.relu)
+
+
+def _join(equation: Any, inputs: list[Any]) -> _Waiting | None:
+    """The equation as part of the operation that gives one of its inputs, if it can be."""
+    if not any(isinstance(value, _Waiting) for value in inputs):
+        return None
+    if _is_relu(equation):
+        return inputs[0].extended(relu=True)
+    if equation.primitive is lax.add_p and equation.invars[0].aval.shape == equation.invars[1].aval.shape:
+        for value, other in inputs, inputs[::-1]:
+            if _is_open(value):
+                return value.extended(_result(other), adds=True)
+    first, operation = inputs[0], equation.params.get("operation")
+    if not (_is_open(first) and isinstance(first.operation, Convolution)):
+        return None
+    x, kernel, *bias = first.arrays
+    if operation == Affine():
+        gain, shift = map(_result, inputs[1:])
+        kernel, bias = kernel * gain, [each * gain for each in bias]
+    elif operation == Bias() or (equation.primitive is lax.add_p and _is_bias(equation)):
+        shift = jnp.ravel(_result(inputs[1]))
+    else:
+        return None
+    return _Waiting(first.operation, [x, kernel]).extended(sum(bias, shift), biased=True)
+
+
+def _is_bias(equation: Any) -> bool:
+    """Whether a sum adds one number for each channel, as `nn.Conv` does."""
+    maps, added = (variable.aval.shape for variable in equation.invars)
+    return added == (1, 1, 1, maps[-1])
+
+
+def _is_relu(equation: Any) -> bool:
+    """Whether this is JAX's own, and not a function with the same values and another gradient."""
+    if equation.primitive is not primitives.custom_jvp_call_p:
+        return False
+    return equation.params["call_jaxpr"].debug_info.func_src_info == _relu_source()
+
+
+@functools.cache
+def _relu_source() -> str:
+    (equation,) = jax.make_jaxpr(jax.nn.relu)(jax.ShapeDtypeStruct((1,), jnp.float32)).eqns
+    return equation.params["call_jaxpr"].debug_info.func_src_info
+
+
+def _can_gain(equation: Any) -> bool:
+    return equation.primitive in _POOLS or isinstance(equation.params.get("operation"), Finishing)
+
+
+def _apply(equation: Any, inputs: list[Any]) -> Sequence[Any]:
+    primitive, options = equation.primitive, equation.params
+    if isinstance(options.get("operation"), Finishing):
+        return [_Waiting(options["operation"], inputs)]
+    if primitive in _POOLS and _is_over_maps(options) and suit_kernels(*inputs):
+        geometry = (options[name][1:3] for name in ("window_dimensions", "window_strides", "padding"))
+        if equation.outvars[0].aval.size:
+            return [pool(inputs[0], primitive is lax.reduce_window_max_p, *geometry)]
+    if primitive is primitives.jit_p and holds(options["jaxpr"], _can_gain):
+        return _evaluate(options["jaxpr"], *inputs)
+    if (
+        primitive is primitives.remat_p
+        and not options["differentiated"]
+        and holds(options["jaxpr"], _can_gain)
+    ):
+        inner = functools.partial(_evaluate, options["jaxpr"])
+        return jax.checkpoint(inner, prevent_cse=options["prevent_cse"], policy=options["policy"])(*inputs)
+    return bind(equation, inputs)
+
+
+def _is_over_maps(options: dict[str, Any]) -> bool:
+    """Whether a `reduce_window` is a plain pool of NHWC maps."""
+    window, strides, padding = options["window_dimensions"], options["window_strides"], options["padding"]
+    is_dilated = {*options["base_dilation"], *options["window_dilation"]} != {1}
+    if len(window) != 4 or is_dilated:
+        return False
+    return all((window[axis], strides[axis], *padding[axis]) == (1, 1, 0, 0) for axis in (0, 3))

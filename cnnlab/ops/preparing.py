@@ -1,0 +1,81 @@
+"""Splits a network into the work on its weights, which is done once, and the work on each batch."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.extend.core import Literal
+
+from cnnlab.ops.convolution import Convolution
+from cnnlab.ops.fusion import bind, fused
+from cnnlab.ops.kernels import convolution as kernels
+
+
+def prepare(
+    function: Callable[[Any, Any], jax.Array], weights: Any, inputs: jax.ShapeDtypeStruct
+) -> Callable[[Any], jax.Array]:
+    """function(weights, inputs), compiled for inputs of this shape. The result cannot be transformed.
+
+    Whatever does not depend on the inputs is computed now: BatchNorm is folded, and kernels are packed.
+    """
+    jaxpr = jax.make_jaxpr(fused(function))(weights, inputs)
+    *weight_variables, input_variable = jaxpr.invars
+    given = dict(
+        zip([*jaxpr.constvars, *weight_variables], [*jaxpr.consts, *jax.tree.leaves(weights)], strict=True)
+    )
+    varying, early, late = {input_variable}, [], []
+    for equation in jaxpr.eqns:
+        if equation.effects or not varying.isdisjoint(_variables(equation.invars)):
+            varying.update(equation.outvars)
+            late.append(equation)
+        else:
+            early.append(equation)
+    packs = {
+        number: kernels.choose_scheme(operation.shape, is_packed=True)
+        for number, equation in enumerate(late)
+        if isinstance(operation := equation.params.get("operation"), Convolution)
+        and equation.invars[1] not in varying
+    }
+    read = list(jaxpr.outvars)
+    for number, equation in enumerate(late):
+        read += [each for place, each in enumerate(equation.invars) if not (place == 1 and number in packs)]
+    constants = [variable for variable in dict.fromkeys(_variables(read)) if variable not in varying]
+    derived = [variable for variable in constants if variable not in given]
+
+    def work_on_weights(arrays: list[Any]) -> tuple[list[Any], dict[int, jax.Array]]:
+        values = dict(zip(given, arrays, strict=True))
+        for equation in early:
+            values.update(
+                zip(equation.outvars, bind(equation, _look_up(values, equation.invars)), strict=True)
+            )
+        packed = {
+            number: kernels.pack(
+                late[number].params["operation"].shape, scheme, values[late[number].invars[1]]
+            )
+            for number, scheme in packs.items()
+        }
+        return _look_up(values, derived), packed
+
+    @jax.jit
+    def work_on_inputs(arrays: list[Any], packed: dict[int, jax.Array], inputs: Any) -> jax.Array:
+        values = dict(zip([*constants, input_variable], [*arrays, inputs], strict=True))
+        for number, equation in enumerate(late):
+            if number in packs:
+                x, *rest = _look_up(values, [equation.invars[0], *equation.invars[2:]])
+                outputs = [equation.params["operation"].with_packed(packs[number], x, packed[number], *rest)]
+            else:
+                outputs = list(bind(equation, _look_up(values, equation.invars)))
+            values.update(zip(equation.outvars, outputs, strict=True))
+        return _look_up(values, jaxpr.outvars)[0]
+
+    results, packed = jax.jit(work_on_weights)(list(given.values()))
+    arrays = jax.device_put(_look_up(given | dict(zip(derived, results, strict=True)), constants))
+    return lambda inputs: work_on_inputs(arrays, packed, inputs)
+
+
+def _variables(atoms: Sequence[Any]) -> list[Any]:
+    return [atom for atom in atoms if not isinstance(atom, Literal)]
+
+
+def _look_up(values: dict[Any, Any], atoms: Sequence[Any]) -> list[Any]:
+    return [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms]
