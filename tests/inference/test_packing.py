@@ -6,6 +6,7 @@ from cnnlab import Preprocessing, ops
 from cnnlab.inference import classifier
 from cnnlab.inference.packing import with_packed_kernels
 from cnnlab.layers import Conv, LocalConv
+from cnnlab.ops.kernels import convolution
 
 
 class Mixed(nn.Module):
@@ -22,12 +23,18 @@ def test_kernels_are_packed_once_for_each_shape_and_change_nothing(monkeypatch):
     pixels = np.random.default_rng(0).integers(0, 256, (3, 7, 7, 3), np.uint8)
     variables = jax.jit(Mixed().init)(jax.random.key(0), pixels)
     wanted = jax.jit(Mixed().apply)(variables, pixels)
-    shapes, pack = [], ops.pack
-    monkeypatch.setattr(ops, "pack", lambda x, *rest: shapes.append(x.shape[:3]) or pack(x, *rest))
+    shapes, pack = [], convolution.pack
+
+    def note(shape, scheme, kernel):
+        if shape.features == 3:
+            shapes.append(shape.input_shape[:3])
+        return pack(shape, scheme, kernel)
+
+    monkeypatch.setattr(convolution, "pack", note)
     logits = with_packed_kernels(Mixed().apply, variables)
     for rows in slice(0, 1), slice(1, 2), slice(1, 3):
         np.testing.assert_allclose(logits(pixels[rows]), wanted[rows], atol=1e-5)
-    assert shapes == [(1, 7, 7), (1, 6, 5), (2, 7, 7), (2, 6, 5)]
+    assert shapes == ([(1, 7, 7), (1, 6, 5), (2, 7, 7), (2, 6, 5)] if ops.uses_kernels() else [])
 
 
 def test_a_large_batch_goes_through_in_equal_parts(monkeypatch):

@@ -18,7 +18,7 @@ from cnnlab import ops
 @example((7, 8), 1, 2, 0)  # ResNet's shortcut A.
 @example((5, 4), 3, 1, 1)  # An inception module.
 @example((9, 9), 5, 3, 0)  # GoogLeNet's auxiliary heads.
-def test_values_and_gradients_match_lax_even_with_ties(size, window, stride, padding):
+def test_values_and_gradients_match_lax_even_with_ties(target, size, window, stride, padding):
     x = np.random.default_rng(0).integers(-3, 3, (2, *size, 3)).astype(np.float32)
     geometry = (
         (1, window, window, 1),

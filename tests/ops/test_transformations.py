@@ -1,0 +1,134 @@
+"""A block with every operation, under JAX's transformations, against the same block on plain `lax`."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from cnnlab import ops
+from tests.ops.checking import assert_close, needs_kernels, normal
+
+pytestmark = needs_kernels
+
+X, TANGENT, *KERNELS, SCALE, BIAS = normal(*[(4, 8, 8, 8)] * 2, *[(3, 3, 8, 8)] * 2, (8,), (8,))
+WEIGHTS = [*KERNELS, 1 + SCALE / 8, BIAS / 8]
+
+
+def block(weights, x):
+    first, second, scale, bias = weights
+    y = jax.nn.relu(ops.batch_norm(ops.conv(x, first, 1, 1), scale, bias, 1e-5)[0])
+    y = jax.nn.relu(ops.batch_norm(ops.conv(y, second, 1, 1), scale, bias, 1e-5)[0] + x)
+    y = ops.max_pool(ops.local_response_norm(y, alpha=0.1), 3, 2, 1)
+    y = jax.nn.relu(ops.per_channel(ops.per_channel(ops.conv(y, first / 8, 1, 1), bias), bias, scale) + y)
+    y = jax.nn.relu(ops.per_channel(ops.mean_pool(y, 2, 2), bias, scale))
+    return jnp.sin(ops.batch_norm(y, scale, bias, 1e-5)[0]).sum()
+
+
+def on_shards(mapper, function):
+    return mapper(function, axis_name=ops.BATCH_AXIS, in_axes=(None, 0))
+
+
+def tangent_of(function):
+    return lambda w, x: jax.jvp(function, (w, x), (w, TANGENT))
+
+
+def sharded_gradient(mapper, f):
+    return lambda w, x: on_shards(mapper, jax.grad(f, (0, 1)))(w, x[:, None])
+
+
+TRANSFORMATIONS = {
+    "grad": lambda f: jax.value_and_grad(f, (0, 1)),
+    "jvp": tangent_of,
+    "forward over reverse": lambda f: tangent_of(jax.grad(f)),
+    "reverse over reverse": lambda f: jax.grad(lambda w, x: (jax.grad(f, 1)(w, x) ** 2).sum()),
+    "remat": lambda f: jax.grad(ops.fused(jax.checkpoint(f))),
+    "vmap of weights": lambda f: (
+        lambda w, x: jax.vmap(jax.grad(f), (0, None))([jnp.stack([each, each / 2]) for each in w], x)
+    ),
+    "vmap of shards": functools.partial(sharded_gradient, jax.vmap),
+    "grad of vmap": lambda f: jax.grad(lambda w, x: on_shards(jax.vmap, f)(w, x[:, None]).sum()),
+    "pmap": functools.partial(sharded_gradient, jax.pmap),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMATIONS)
+def test_a_transformation_gives_what_it_gives_on_lax(name):
+    transform = TRANSFORMATIONS[name]
+    with ops.only_native():
+        wanted = jax.jit(transform(block))(WEIGHTS, X)
+    assert_close(jax.jit(transform(ops.fused(block)))(WEIGHTS, X), wanted, 2e-4)
+
+
+def test_without_fusion_the_gradient_is_the_same():
+    assert_close(*(jax.jit(jax.grad(f, (0, 1)))(WEIGHTS, X) for f in (block, ops.fused(block))), 2e-4)
+
+
+def test_every_relu_joins_a_kernel_but_one_with_its_own_gradient_does_not():
+    assert "name=relu" not in str(jax.make_jaxpr(ops.fused(block))(WEIGHTS, X))
+
+    @jax.custom_jvp
+    def relu(x):
+        return jnp.maximum(x, 0)
+
+    relu.defjvps(lambda tangent, *_: tangent)
+    gradient = jax.grad(ops.fused(lambda x: relu(ops.per_channel(x, WEIGHTS[3])).sum()))(X)
+    np.testing.assert_array_equal(gradient, 1)
+
+
+def test_a_value_with_two_readers_keeps_its_negative_part():
+    def both(x):
+        y = ops.conv(x, WEIGHTS[0], 1, 1)
+        return y, jax.nn.relu(y)
+
+    y, rectified = jax.jit(ops.fused(both))(X)
+    assert y.min() < 0
+    np.testing.assert_array_equal(rectified, np.maximum(y, 0))
+
+
+@pytest.mark.parametrize("is_explicit", [False, True])
+def test_a_sharded_batch_gives_the_same_value(is_explicit):
+    kind = jax.sharding.AxisType.Explicit if is_explicit else jax.sharding.AxisType.Auto
+    with jax.set_mesh(jax.make_mesh((4,), ("data",), axis_types=(kind,))):
+        got = jax.jit(block)(WEIGHTS, jax.device_put(X, jax.P("data")))
+    np.testing.assert_allclose(got, jax.jit(block)(WEIGHTS, X), rtol=1e-4)
+
+
+@pytest.mark.parametrize("platform", ["cpu", "cuda", "tpu"])
+def test_an_export_holds_no_kernel(platform):
+    gradient = jax.jit(jax.grad(ops.fused(block)))
+    assert "custom_call @cnnlab" in gradient.lower(WEIGHTS, X).as_text()
+    exported = jax.export.export(gradient, platforms=[platform])(WEIGHTS, X)
+    assert "custom_call" not in exported.mlir_module()
+    if platform == "cpu":
+        assert_close(exported.call(WEIGHTS, X), gradient(WEIGHTS, X), 2e-4)
+
+
+def test_an_export_may_leave_the_batch_open():
+    def forward(x):
+        return ops.max_pool(ops.per_channel(ops.conv(x, WEIGHTS[0], 1, 1), WEIGHTS[3]), 2, 2)
+
+    images = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, 8, 8, 8"), np.float32)
+    assert_close(jax.export.export(jax.jit(forward))(images).call(X), forward(X))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: jax.nn.relu(ops.conv(x, WEIGHTS[0], 1, 1)),
+        lambda x: jax.nn.relu(ops.conv(x, WEIGHTS[0], 2, 1)),
+        lambda x: jax.nn.relu(ops.batch_norm(x, *WEIGHTS[2:], 1e-5)[0]),
+        lambda x: ops.max_pool(x, 3, 2),
+        lambda x: ops.mean_pool(x, 2, 2),
+        ops.local_response_norm,
+    ],
+    ids=["winograd", "direct", "batch norm", "max-pool", "mean pool", "response"],
+)
+def test_a_nan_reaches_every_output_that_depends_on_it(function, target):
+    x = X.copy()
+    x[1, 3, 4, 5] = np.nan
+    with ops.only_native():
+        wanted = np.isnan(jax.jit(function)(x))
+    assert wanted.any()
+    assert np.isnan(jax.jit(ops.fused(function))(x))[wanted].all()
