@@ -18,6 +18,8 @@ from serving import Case
 
 # What cnnlab's commands ask of glibc for themselves. The peers get it too.
 ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "16000000000", "MALLOC_ARENA_MAX": "1"}
+ENVIRONMENTS = {"import": {}, "flax": ALLOCATOR | {"CNNLAB_KERNELS": "off"}}
+BESIDE = {"bfloat16", "onnx"}  # These run in PyTorch's environment, and are shown beside its best mode.
 FAR_BEHIND = 3  # Stock Flax drops out after one round if it takes so many times as long as cnnlab.
 
 
@@ -57,16 +59,15 @@ class Race(contextlib.ExitStack):
         overlap: bool,
     ) -> None:
         super().__init__()
-        self.case, self._torch_modes, self._all = case, torch_modes, {}
+        self.case, self._all = case, {}
+        self._torch_modes = [mode for mode in torch_modes if mode not in BESIDE]
         cache = self.enter_context(tempfile.TemporaryDirectory())  # Empty, until the first contestant ends.
         shared = {"JAX_COMPILATION_CACHE_DIR": cache}
         for mode in *jax_modes, *torch_modes:
-            worker = (
-                (sys.executable, "worker_jax.py") if mode in jax_modes else (torch_python, "worker_torch.py")
-            )
-            self._all[mode] = Contestant(
-                *worker, mode, case, shared | ({} if mode == "import" else ALLOCATOR)
-            )
+            python, script = (sys.executable, "jax") if mode in jax_modes else (torch_python, "torch")
+            script = "worker_onnx.py" if mode == "onnx" else f"worker_{script}.py"
+            environment = shared | ENVIRONMENTS.get(mode, ALLOCATOR)
+            self._all[mode] = Contestant(python, script, mode, case, environment)
             self.enter_context(self._all[mode].process)
             if mode == "cnnlab" and not overlap:
                 self._all[mode].wait()
@@ -100,6 +101,5 @@ def spread(values: Sequence[float]) -> str:
     """The median, and the range if there is one."""
     if not values:
         return ""
-    return f"{statistics.median(values):.2f}" + f" ({min(values):.2f} to {max(values):.2f})" * (
-        len(values) > 1
-    )
+    median = f"{statistics.median(values):.2f}"
+    return f"{median} ({min(values):.2f} to {max(values):.2f})" if len(values) > 1 else median

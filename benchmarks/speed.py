@@ -29,7 +29,6 @@ LARGE = "alexnet", "vgg16", "googlenet", "resnet50", "densenet121"
 TRAINING = [*map(Case, SMALL), Case("densenet_bc100", batch=32)]  # So that all contestants fit in memory.
 SUITES = {
     "train32": TRAINING,
-    "bfloat16": [case._replace(dtype="bfloat16") for case in TRAINING],
     "train224": [Case(name, 224, 8) for name in LARGE],
     **{f"infer{batch}": [Case(name, 224, batch, trains=False) for name in LARGE] for batch in (1, 32)},
     "shapes": [
@@ -50,7 +49,7 @@ CPU_SUITES = [*(name for name in SUITES if name != "gpu"), "jobs"]
 TORCH_PYTHON = flags.DEFINE_string("torch_python", None, "A Python that has PyTorch.", required=True)
 CHOSEN = flags.DEFINE_list("suites", None, f"On a GPU by default gpu, and else {','.join(CPU_SUITES)}.")
 MODELS = flags.DEFINE_list("models", None, "Runs only the cases of these networks.")
-WITHOUT = flags.DEFINE_list("without", [], "Contestants to leave out, such as compile, flax or import.")
+WITHOUT = flags.DEFINE_list("without", [], "Contestants to leave out, such as compile, flax, onnx or import.")
 ROUNDS = flags.DEFINE_integer("rounds", 3, "Timed rounds of each contestant.", lower_bound=1)
 OVERLAP = flags.DEFINE_bool("overlap", False, "Warms up all cases at once, on a machine with many cores.")
 OUTPUT = flags.DEFINE_string("output", None, "A file to which each race is added, as a line of JSON.")
@@ -63,13 +62,17 @@ def start(suite: str, case: Case) -> Race:
     per_round, most_steps = (5e12, 2000) if on_gpu else (1e11, 100)  # A second or more.
     case = case._replace(steps=max(2, min(most_steps, round(per_round / work))))
     waits_for_host = on_gpu and case.size <= 32
-    jax_modes = ["cnnlab", *["import"] * (suite == "train32"), *["seeds"] * waits_for_host, "flax"]
-    torch_modes = [
-        "channels_last",
-        "compile",
-        "graph" if waits_for_host else "eager",
-        *["frozen"] * (not case.trains),
-    ]
+    jax_modes, torch_modes = (
+        ["cnnlab", "flax"],
+        ["channels_last", "compile", "graph" if waits_for_host else "eager"],
+    )
+    if waits_for_host:
+        jax_modes.append("seeds")
+    if suite == "train32":
+        jax_modes += ["import", "stock"] if case.name == "resnet20" else ["import"]
+        torch_modes.append("bfloat16")
+    if not case.trains:
+        torch_modes += ["frozen", "onnx"]
     jax_modes, torch_modes = (
         [mode for mode in modes if mode not in WITHOUT.value] for modes in (jax_modes, torch_modes)
     )
@@ -101,12 +104,15 @@ def cells(record: dict[str, Any]) -> dict[str, str]:
     ours, theirs = record["contestants"]["cnnlab"], record["contestants"][torch]
     milliseconds = (1000 * statistics.median(each["seconds"]) for each in (ours, theirs))
     return {
-        "Model": case.name + f", width {case.width:g}" * (case.width != 1),
+        "Model": case.name if case.width == 1 else f"{case.name}, width {case.width:g}",
         "Input": f"{case.batch} x {case.size} px",
         "ms, ours / PyTorch": " / ".join(f"{float(f'{value:.3g}'):,g}" for value in milliseconds),
         "Times PyTorch": spread(speedups(record, torch)),
-        "Times torch.compile": spread(speedups(record, "compile")) * (torch == "graph"),
-        "By import": spread(speedups(record, torch, "import")),
+        "Times torch.compile": spread(speedups(record, "compile")) if torch == "graph" else "",
+        "By import, against by command": spread(speedups(record, "cnnlab", "import")),
+        "In stock layers": spread(speedups(record, torch, "stock")),
+        "Times bfloat16": spread(speedups(record, "bfloat16")),
+        "Times ONNX Runtime": spread(speedups(record, "onnx")),
         f"With {SEEDS} seeds": spread(speedups(record, torch, "seeds")),
         "Times stock Flax": spread(speedups(record, "flax")),
         "PyTorch's best": torch,

@@ -1,17 +1,18 @@
 """cnnlab as users run it, and the same network on stock Flax's operations.
 
 The modes "cnnlab" and "import" differ in the allocator's settings alone. "seeds" trains several at once.
+"stock" trains a ResNet-20 of stock layers. "flax" runs with cnnlab's kernels switched off.
 """
 
 import functools
 import math
-from unittest import mock
 
 import flax.linen as nn
 import jax
 import numpy as np
 import optax
 from serving import SEEDS, Case, Round, serve, timed
+from stock_resnet import StockResNet20
 
 import cnnlab
 from cnnlab.plans.fitting import create_loop
@@ -31,12 +32,10 @@ def prepare(mode: str, case: Case) -> Round:
     recipe = {"steps": case.steps + 1, "batch_size": case.batch, "validation_size": 0, "optimizer": "sgd"}
     recipe |= {"learning_rate": 1e-4, "weight_decay": 0, "clip_norm": 0}
     entry = cnnlab.Entry(case.name, defaults={"width": case.width, "dtype": case.dtype, **recipe})
+    if mode == "stock":
+        entry = cnnlab.Entry(StockResNet20(), defaults=recipe)
     rows, label, _ = plan_rows([entry], cnnlab.Entry("all"), data)
     [plan], batch = rows[label], slice(case.batch)
-    if mode == "flax":
-        # Every layer then takes its accelerator branch: `lax.conv` and `reduce_window` on NHWC, which is
-        # what `nn.Conv` and `nn.max_pool` call.
-        mock.patch("jax.lax.platform_dependent", lambda *arguments, cpu, default: default(*arguments)).start()
     if not case.trains:
         classifier = plan.classifier(random_variables(plan.model, images[:1]))
         return timed(lambda: classifier.logits(images[batch]), case.steps)

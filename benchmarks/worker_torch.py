@@ -2,7 +2,7 @@
 
 The modes are "eager" on NCHW and, all on NHWC: "channels_last"; "compile", on a GPU with `reduce-overhead`;
 "frozen", for inference, with BatchNorm folded and the kernels packed; and "graph", in which a GPU replays
-a whole compiled step, optimiser and all, as one CUDA graph.
+a whole compiled step, optimiser and all, as one CUDA graph. "bfloat16" is "channels_last" under autocast.
 """
 
 import functools
@@ -26,7 +26,8 @@ def prepare(mode: str, case: Case) -> Round:
     network = torch_networks.create(case.name, case.size, 3, case.classes, case.width).to(**place)
     images = torch.rand(case.batch, 3, case.size, case.size).to(**place)
     labels = torch.arange(case.batch, device=DEVICE) % 10
-    precision = functools.partial(torch.autocast, DEVICE, torch.bfloat16, case.dtype == "bfloat16", False)
+    is_mixed = "bfloat16" in (mode, case.dtype)
+    precision = functools.partial(torch.autocast, DEVICE, torch.bfloat16, is_mixed, False)
 
     def compiled(function: Callable) -> Callable:
         style = "reduce-overhead" if ON_GPU and mode == "compile" else None

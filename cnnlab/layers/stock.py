@@ -49,7 +49,7 @@ def adapt_stock_layers(step: jax.Array | None = None) -> contextlib.AbstractCont
 
 
 def _call_fused(model: nn.Module, *args: Any, **kwargs: Any) -> Any:
-    """Calls a bound model as a pure function, which can be rewritten, and keeps the variables that it sets."""
+    """Calls a bound model as a pure function, which can be rewritten, and keeps the variables it sets."""
     scope = model.scope
     assert scope
     rngs = {name: stream.as_jax_rng() for name, stream in scope.rngs.items()}
@@ -80,7 +80,7 @@ def _batch_norm(
 ) -> jax.Array:
     """The layer's result through `ops`, or with any unusual setting from its own `stock` code."""
     params, running = (layer.variables.get(name, {}) for name in ("params", "batch_stats"))
-    arrays = [x, params.get("scale"), params.get("bias"), running.get("mean"), running.get("var")]
+    arrays: list[Any] = [x, params.get("scale"), params.get("bias"), running.get("mean"), running.get("var")]
     is_usual = (
         mask is None
         and not layer.is_initializing()

@@ -3,10 +3,11 @@
 This is the only code that knows the backend. Every function gives the same result on all of them.
 """
 
-from cnnlab.ops.backend import concatenate, is_slow_in_loops, only_native, uses_kernels
+from cnnlab.ops.backend import is_slow_in_loops, only_native, uses_kernels
 from cnnlab.ops.channelwise import per_channel
 from cnnlab.ops.convolution import conv, local_conv
 from cnnlab.ops.fusion import fused
+from cnnlab.ops.joining import concatenate
 from cnnlab.ops.normalization import (
     BATCH_AXIS,
     batch_is_split,

@@ -62,8 +62,3 @@ def holds(jaxpr: Any, is_wanted: Callable[[Any], bool]) -> bool:
         waiting += set(subjaxprs(current)) - seen
         seen.update(waiting)
     return False
-
-
-def concatenate(maps: Sequence[jax.Array]) -> jax.Array:
-    """Joins NHWC maps along their channels."""
-    return jnp.concatenate(maps, axis=-1)

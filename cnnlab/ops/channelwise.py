@@ -129,7 +129,7 @@ _GATED_TOTAL = Channelwise(Formula(_gated_total, 2, 1, 1))
 def affine_tangent(
     rest: jax.Array, x: jax.Array, mean: jax.Array, dgain: jax.Array, dbias: jax.Array, y: jax.Array | None
 ) -> jax.Array:
-    """rest + (x - mean) * dgain + dbias. If the result `y` of a ReLU is given, only where that is positive."""
+    """rest + (x - mean) * dgain + dbias. Given the result `y` of a ReLU, only where that is positive."""
     if y is None:
         return rest + _SUMS.transposed([x.shape, x, mean], [dgain, dbias])[0]
     return _GATED_SUMS.transposed([x.shape, x, y, mean], [rest, dgain, dbias])[0]

@@ -112,7 +112,7 @@ _RECTIFIED_SUMS = Channelwise(Formula(_rectified_sums, 2, sums=2))
 
 @dataclasses.dataclass(frozen=True)
 class _BatchNorm(Finishing):
-    """`normalize`, where the mean and the variance are those of `x`. Its backward pass reads the maps twice."""
+    """`normalize`, where the mean and the variance are those of `x`."""
 
     epsilon: float
     is_split: bool
@@ -136,7 +136,7 @@ class _BatchNorm(Finishing):
         (y,) = Affine(adds=self.adds, relu=self.relu)(x, gain, shift, *other)
         # A ReLU's gate is cheaper to compute again from x than to read from y, unless something was added.
         gates_from_x = self.relu and not self.adds
-        arguments = [x.shape, x, mean.shape, mean.shape, mean, gain]
+        arguments: list[Any] = [x.shape, x, mean.shape, mean.shape, mean, gain]
         if gates_from_x:
             rest, *sums = _RECTIFIED_BACK.transposed([*arguments, shift], [dx])
         else:

@@ -57,7 +57,7 @@ class Operation:
         """The linear map whose transpose is this operation, applied to one tangent for each of its results.
 
         In `arguments` a shape stands for an input in which the operation is linear. A `jvp` that is written
-        with this has the operation's kernel as its backward pass and, unlike a `custom_vjp`, still works forward.
+        with this has the operation's kernel as its backward pass. Unlike a `custom_vjp` it works forward too.
         """
         linear = tuple((i, x) for i, x in enumerate(arguments) if isinstance(x, tuple))
         constants = [x for x in arguments if not isinstance(x, tuple)]

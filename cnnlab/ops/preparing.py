@@ -43,7 +43,7 @@ def prepare(
     derived = [variable for variable in constants if variable not in given]
 
     def work_on_weights(arrays: list[Any]) -> tuple[list[Any], dict[int, jax.Array]]:
-        values = dict(zip(given, arrays, strict=True))
+        values: dict[Any, Any] = dict(zip(given, arrays, strict=True))
         for equation in early:
             values.update(
                 zip(equation.outvars, bind(equation, _look_up(values, equation.invars)), strict=True)

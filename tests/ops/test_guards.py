@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
-from cnnlab.ops.kernels import channelwise, convolution, host, launching, pooling, response
+from cnnlab.ops.kernels import channelwise, convolution, host, joining, launching, pooling, response
 from cnnlab.ops.kernels.compiler import address_of
 from cnnlab.ops.kernels.geometry import Axis, Geometry
 from cnnlab.ops.kernels.transforms import COPY
@@ -150,6 +150,8 @@ def check_channelwise(random, _):
     x, y, gain = draw(random, shape, shape, shape[1])
     wanted = x * gain + y, (x * x).sum(0, float), (y * y + 1).sum(0, float)
     assert_close(channelwise.evaluate(FORMULA, x, y, gain), wanted)
+    maps = [x, *draw(random, (shape[0], width(random)), (shape[0], width(random)))]
+    np.testing.assert_array_equal(joining.concatenate(maps), np.concatenate(maps, -1))
 
 
 def check_response(random, _):

@@ -23,7 +23,7 @@ def block(weights, x):
     y = ops.max_pool(ops.local_response_norm(y, alpha=0.1), 3, 2, 1)
     y = jax.nn.relu(ops.per_channel(ops.per_channel(ops.conv(y, first / 8, 1, 1), bias), bias, scale) + y)
     y = jax.nn.relu(ops.per_channel(ops.mean_pool(y, 2, 2), bias, scale))
-    return jnp.sin(ops.batch_norm(y, scale, bias, 1e-5)[0]).sum()
+    return jnp.sin(ops.concatenate([ops.batch_norm(y, scale, bias, 1e-5)[0], y[..., :3]])).sum()
 
 
 def on_shards(mapper, function):

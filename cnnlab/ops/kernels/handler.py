@@ -146,8 +146,8 @@ def handle(
     workers = threads.read(Int).at_most(header.most_workers).at_least(1)
     zero = code.integer(0)
     words = {NEXT_ITEM: zero, ITEMS_LEFT: header.items, HOLDERS: workers, ITEMS: header.items}
-    for index, value in {**words, SCRATCH: scratch, KERNEL: kernel, API: api, FUTURE: zero}.items():
-        job.word(index).write(value)
+    for word, value in {**words, SCRATCH: scratch, KERNEL: kernel, API: api, FUTURE: zero}.items():
+        job.word(word).write(value)
     with code.when(workers > 1):
         future = _xla(api, "Future_Create", future=0)[1].address("future")
         frame.set("future", future)

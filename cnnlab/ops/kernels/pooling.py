@@ -9,7 +9,7 @@ import jax
 from cnnlab.ops.kernels.code import Code, Variable
 from cnnlab.ops.kernels.geometry import Axis, Geometry
 from cnnlab.ops.kernels.launching import Work, launch, unravel
-from cnnlab.ops.kernels.values import Int, Mask, Pointer, Vector
+from cnnlab.ops.kernels.values import Int, Mask, Pointer, Size, Vector
 
 MOST_TAPS = 25  # Of a max-pool, whose window is unrolled.
 AHEAD = 512  # How many floats ahead memory is fetched.
@@ -57,19 +57,19 @@ def _outputs(code: Code, shape: Geometry, item: Int, bands: Int) -> Iterator[tup
             yield image, row, column, ((image * high + row) * wide + column) * shape.channels
 
 
-def _pixel(shape: Geometry, image: Int, row: Int, column: Int) -> Int:
+def _pixel(shape: Geometry, image: Int, row: Int, column: Size) -> Int:
     return ((image * shape.rows.size + row) * shape.columns.size + column) * shape.channels
 
 
 def _taps(shape: Geometry, image: Int, row: Int, column: Int, window: tuple[int, int]) -> list[Int]:
-    """The offsets of a window's pixels. For one in the padding the nearest stands in, which changes nothing."""
+    """The offsets of a window's pixels. For one in the padding the nearest in the map stands in."""
 
     def places(axis: Axis, output: Int, count: int) -> list[Int]:
         return [
             (output * axis.stride - axis.before + i).at_least(0).at_most(axis.size - 1) for i in range(count)
         ]
 
-    starts = [_pixel(shape, image, i, 0) for i in places(shape.rows, row, window[0])]  # type: ignore[arg-type]
+    starts = [_pixel(shape, image, i, 0) for i in places(shape.rows, row, window[0])]
     offsets = [j * shape.channels for j in places(shape.columns, column, window[1])]
     return [start + offset for start in starts for offset in offsets]
 

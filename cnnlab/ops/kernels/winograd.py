@@ -10,7 +10,7 @@ from cnnlab.ops.kernels import host
 from cnnlab.ops.kernels.code import Code
 from cnnlab.ops.kernels.compiler import call
 from cnnlab.ops.kernels.geometry import Geometry
-from cnnlab.ops.kernels.launching import Work, even_part, launch, parts, round_up, unravel
+from cnnlab.ops.kernels.launching import Work, launch, parts, round_up, unravel
 from cnnlab.ops.kernels.products import LINE, Finish, Rows, multiply, panel_width, streams, turns
 from cnnlab.ops.kernels.sharing import Pieces, Shares, add_parts
 from cnnlab.ops.kernels.transforms import Scheme, matrices, transform
