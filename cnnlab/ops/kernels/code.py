@@ -40,7 +40,8 @@ class Code:
         self._lines: list[str] = []
 
     def text(self) -> str:
-        head = f"define ptr {NAME}({', '.join(map(str, self.parameters))}) nounwind {{"
+        # With an aligned stack, no vector that is put aside lies across two lines of the cache.
+        head = f"define ptr {NAME}({', '.join(map(str, self.parameters))}) nounwind alignstack(64) {{"
         return "\n".join([*self._globals.values(), head, *self._stack, *self._lines, "ret ptr null", "}"])
 
     def line(self, text: str) -> None:

@@ -9,6 +9,7 @@ from cnnlab.ops.kernels.transforms import COPY, Scheme
 from cnnlab.ops.kernels.weights import Panels
 
 SCHEMES = Scheme(2, 3), Scheme(4, 3), Scheme(2, 5), Scheme(4, 5)
+FEWEST_CHANNELS = 5  # Winograd's method transforms whole vectors, however few of their lanes are used.
 # The cycles that a transformed weight costs: to read it from memory, and to make it as well.
 READING, PACKING = 0.4, 1.0
 
@@ -17,7 +18,7 @@ def choose_scheme(shape: Geometry, is_packed: bool = False) -> Scheme:
     """The cheapest scheme, or `COPY` for the direct method. `is_packed` says that the weights are ready."""
     per_point = shape.channels * shape.output_pitch * (READING if is_packed else PACKING)
     costs = {COPY: direct.cycles(shape) + shape.taps * per_point}
-    for scheme in SCHEMES:
+    for scheme in SCHEMES if shape.channels >= FEWEST_CHANNELS else ():
         if all((axis.window, axis.stride) == (scheme.window, 1) for axis in (shape.rows, shape.columns)):
             costs[scheme] = winograd.cycles(shape, scheme) + scheme.points * per_point
     return min(costs, key=costs.__getitem__)

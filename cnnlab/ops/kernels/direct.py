@@ -9,7 +9,7 @@ from cnnlab.ops.kernels.code import Code, Variable
 from cnnlab.ops.kernels.compiler import call
 from cnnlab.ops.kernels.geometry import Axis, Geometry
 from cnnlab.ops.kernels.launching import Work, even_part, launch, parts, round_up, unravel
-from cnnlab.ops.kernels.products import LINE, Finish, Rows, copy_rows, multiply, panel_width, streams, turns
+from cnnlab.ops.kernels.products import LINE, Finish, Rows, Streams, copy_rows, multiply, panel_width, turns
 from cnnlab.ops.kernels.sharing import ITEMS_PER_CORE, Pieces, Shares, add_parts
 from cnnlab.ops.kernels.values import Int, Pointer, Size
 from cnnlab.ops.kernels.weights import Panels
@@ -139,7 +139,7 @@ def _direct(
             call(code, _move_patches, patches, source, shape, shape.channels, first, count, adds=False)
         next_weights = panels.first(packed, group, column_range[0]) + panels.plane
         starts = _input_near(x, shape, first + count), y + (first + count) * shape.output_pitch, next_weights
-        upcoming = streams(code, list(zip(starts, sizes.steps, strict=True)))
+        upcoming = Streams(code, sizes.steps, *starts)
         for column, width in code.blocks(*column_range, panels.width):
             feature = group * shape.features + column
             place = first * shape.output_pitch + feature
@@ -193,7 +193,7 @@ def _direct_backward(
 
     for first, count in code.blocks(start * per_image, stop * per_image, sizes.block):
         starts = dy + (first + count) * shape.output_pitch, dx + cleared.value * line, packed + panels.plane
-        upcoming = streams(code, list(zip(starts, sizes.steps, strict=True)))
+        upcoming = Streams(code, sizes.steps, *starts)
         image, row, _ = unravel(first + count - 1, rows.outputs, columns.outputs)
         reach = image * rows.size + (row * rows.stride - rows.before + rows.window).at_least(0).at_most(
             rows.size
@@ -248,7 +248,7 @@ def _direct_gradient(
         source = Rows(dy + (first * shape.output_pitch + piece.output), shape.output_pitch)
         call(code, copy_rows, outputs, source, count, piece.features)
         starts = _input_near(x, shape, first + count), source.at(count)
-        upcoming = streams(code, list(zip(starts, sizes.steps, strict=True)))
+        upcoming = Streams(code, sizes.steps, *starts)
         for column, width in code.blocks(0, piece.features, sizes.width):
             out, right = (Rows(each.data + column, each.pitch) for each in (sums, outputs))
             multiply(

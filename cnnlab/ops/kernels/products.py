@@ -12,7 +12,6 @@ from cnnlab.ops.kernels.values import Int, Pointer, Size, Vector
 
 LINE = 16  # Floats in a line of the cache.
 TURN = 16  # Terms that are summed between two rounds of prefetching.
-STREAMS = 3
 
 
 class Rows(NamedTuple):
@@ -57,16 +56,25 @@ def turns(rows: int, depth: int, columns: int) -> int:
     )
 
 
-def streams(code: Code, wanted: Sequence[tuple[Pointer, Size]]) -> Pointer:
-    """Memory for products to prefetch, as (start, floats in each turn).
+class Streams:
+    """Memory for products to prefetch. Without this, waiting for memory and computing would alternate.
 
-    Without this, waiting for memory and computing would alternate.
+    Each stream advances by its step, in floats, at every turn. The table holds their count and then, for
+    each, its cursor and its step.
     """
-    table = code.stack(f"[{2 * STREAMS} x i64]")
-    for index, (start, step) in enumerate([*wanted, *[(table, 0)] * (STREAMS - len(wanted))]):
-        table.word(2 * index).write(start)
-        table.word(2 * index + 1).write(code.integer(step))
-    return table
+
+    def __init__(self, code: Code, steps: Sequence[Int], *starts: Pointer) -> None:
+        self.table, count = code.stack(f"[{1 + 2 * len(steps)} x i64]"), code.integer(0)
+        for index, step in enumerate(steps):
+            self.table.word(2 + 2 * index).write(step)
+            count = step.equals(0).where(count, index + 1)
+        self.table.write(count)
+        self.start(0, *starts)
+
+    def start(self, first: int, *cursors: Pointer) -> None:
+        """Sets the cursors of the streams from number `first` on."""
+        for index, cursor in enumerate(cursors, first):
+            self.table.word(1 + 2 * index).write(cursor)
 
 
 def multiply(
@@ -75,7 +83,7 @@ def multiply(
     a: tuple[Rows, Size],
     b: Rows,
     shape: tuple[Size, Size, Int],
-    upcoming: Pointer,
+    upcoming: Streams,
     start: Rows | None = None,
     finish: Finish | None = None,
 ) -> None:
@@ -84,9 +92,8 @@ def multiply(
     Args:
         a: its rows, and the distance between the elements of a row.
         shape: the rows of `a`, the rows of `b`, and the columns of `b`.
-        upcoming: what `streams` gave.
     """
-    columns, arguments = shape[2], (out, a, b, shape, upcoming, start, finish)
+    columns, arguments = shape[2], (out, a, b, shape, upcoming.table, start, finish)
     for vectors in range(1, code.target.panel_vectors + 1):
         with code.when(parts(columns, code.lanes).equals(vectors)):
             if code.target.has_cheap_masks:
@@ -143,11 +150,11 @@ def _product(
 
 
 def _prefetch(code: Code, table: Pointer) -> None:
-    for index in range(STREAMS):
-        cursor, step = table.word(2 * index).read(Pointer), table.word(2 * index + 1).read(Int)
+    for index in code.range(1, 2 * table.read(Int), 2):
+        cursor, step = table.word(index).read(Pointer), table.word(index + 1).read(Int)
         for offset in code.range(0, step, LINE):
             (cursor + offset).prefetch()
-        table.word(2 * index).write(cursor + step)
+        table.word(index).write(cursor + step)
 
 
 def copy_rows(code: Code, target: Rows, source: Rows, rows: Size, columns: Int) -> None:

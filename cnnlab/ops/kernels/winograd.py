@@ -11,7 +11,7 @@ from cnnlab.ops.kernels.code import Code
 from cnnlab.ops.kernels.compiler import call
 from cnnlab.ops.kernels.geometry import Geometry
 from cnnlab.ops.kernels.launching import Work, launch, parts, round_up, unravel
-from cnnlab.ops.kernels.products import LINE, Finish, Rows, multiply, panel_width, streams, turns
+from cnnlab.ops.kernels.products import LINE, Finish, Rows, Streams, multiply, panel_width, turns
 from cnnlab.ops.kernels.sharing import Pieces, Shares, add_parts
 from cnnlab.ops.kernels.transforms import Scheme, matrices, transform
 from cnnlab.ops.kernels.values import Int, Pointer, Size, Vector
@@ -137,7 +137,7 @@ class _Forward(NamedTuple):
     shares: Shares
     zeros: Size
     pitch: Size
-    steps: tuple[Size, Size, Size]
+    steps: tuple[Size, ...]
     relu: Size
 
 
@@ -158,8 +158,12 @@ def convolve(
         most = 24 if panels.size <= 8 * SMALL_WEIGHTS else 72
     shares = Shares.of(tile_count(shape, scheme), most, panels)
     rounds = scheme.points * turns(shares.block, shape.channels, shares.columns)
-    weight_step = 0 if is_small else parts(panels.plane, turns(shares.block, shape.channels, panels.width))
-    steps = *_prefetch_steps(shape, scheme, shares.block, rounds), weight_step
+    planes = (0, 0) if is_small else (panels.plane, shares.block * shape.channels)
+    per_point = turns(shares.block, shape.channels, panels.width)
+    steps = (
+        *_prefetch_steps(shape, scheme, shares.block, rounds),
+        *(parts(size, per_point) for size in planes),
+    )
     zeros, pitch = round_up(scheme.span * shape.input_pitch, LINE), round_up(shape.channels, LINE)
     scratch = zeros + scheme.points * (shares.block * (pitch + panels.width) + 2 * LINE)
     work = Work(shares.items(panels), cycles(shape, scheme), scratch)
@@ -192,12 +196,12 @@ def _winograd(
         tiles = Tiles(first, count, *_grid(shape, scheme))
         padded = tiles._replace(above=rows.before, beside=columns.before)
         call(code, _to_planes, inputs, source, padded, zeros, scheme=scheme, is_output=False)
-        next_weights = panels.first(packed, group, column_range[0]) + panels.plane
-        starts = tiles.following(source, 1), tiles.following(target, 0), next_weights
-        upcoming = streams(code, list(zip(starts, sizes.steps, strict=True)))
+        upcoming = Streams(code, sizes.steps, tiles.following(source, 1), tiles.following(target, 0))
         for column, width in code.blocks(*column_range, panels.width):
             weights = Planes(panels.first(packed, group, column), panels.width, panels.plane)
             for point in code.range(0, scheme.points):
+                following = (point + 1) % scheme.points
+                upcoming.start(2, weights.plane(point + 1).data, inputs.plane(following).data)
                 operands = products.plane(point), (inputs.plane(point), 1), weights.plane(point)
                 multiply(code, *operands, (count, shape.channels, round_up(width, code.lanes)), upcoming)
             feature = group * shape.features + column
@@ -219,7 +223,7 @@ class _Gradient(NamedTuple):
     pieces: Pieces
     zeros: Size
     width: Size
-    steps: tuple[Size, Size, Size]
+    steps: tuple[Size, ...]
 
 
 def kernel_gradient(shape: Geometry, scheme: Scheme, x: jax.Array, dy: jax.Array) -> jax.Array:
@@ -231,7 +235,7 @@ def kernel_gradient(shape: Geometry, scheme: Scheme, x: jax.Array, dy: jax.Array
     steps = (
         input_step if high >= shape.input_pitch else 0,
         output_step if wide >= shape.output_pitch else 0,
-        0 if is_small else parts(high * wide + LINE, rounds),
+        *(0 if is_small else parts(size, rounds) for size in (high * wide, block * high, block * wide)),
     )
     zeros = round_up(scheme.span * max(shape.input_pitch, shape.output_pitch, LINE), LINE)
     scratch = zeros + scheme.points * (high * wide + block * (high + wide) + 3 * LINE)
@@ -265,12 +269,10 @@ def _winograd_gradient(
         padded = tiles._replace(above=rows.before, beside=columns.before)
         call(code, _to_planes, inputs, source, padded, zeros, scheme=scheme, is_output=False)
         call(code, _to_planes, outputs, target, tiles, zeros, scheme=scheme, is_output=True)
-        starts = tiles.following(source, 1), tiles.following(target, 1), sums.plane(1).data
-        upcoming, is_first = (
-            streams(code, list(zip(starts, sizes.steps, strict=True))),
-            first.equals(piece.start),
-        )
+        upcoming = Streams(code, sizes.steps, tiles.following(source, 1), tiles.following(target, 1))
+        is_first = first.equals(piece.start)
         for point in code.range(0, scheme.points):
+            upcoming.start(2, *(each.plane(point + 1).data for each in (sums, inputs, outputs)))
             for column, width in code.blocks(0, round_up(piece.features, code.lanes), sizes.width):
                 out, right = (Rows(each.plane(point).data + column, wide) for each in (sums, outputs))
                 start = Rows(is_first.where(zeros, out.data), is_first.where(code.integer(0), wide))
