@@ -4,11 +4,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+from jax import lax
 from jax.extend.core import Literal
 
+from cnnlab.ops.backend import fits, uses_kernels
 from cnnlab.ops.convolution import Convolution
 from cnnlab.ops.fusion import bind, fused
 from cnnlab.ops.kernels import convolution as kernels
+from cnnlab.ops.kernels.geometry import Axis, Geometry
+
+MATRIX_PRODUCT = ((1,), (0,)), ((), ())
 
 
 def prepare(
@@ -18,7 +24,7 @@ def prepare(
 
     Whatever does not depend on the inputs is computed now: BatchNorm is folded, and kernels are packed.
     """
-    jaxpr = jax.make_jaxpr(fused(function))(weights, inputs)
+    jaxpr: Any = jax.make_jaxpr(fused(function))(weights, inputs)
     *weight_variables, input_variable = jaxpr.invars
     given = dict(
         zip([*jaxpr.constvars, *weight_variables], [*jaxpr.consts, *jax.tree.leaves(weights)], strict=True)
@@ -31,10 +37,9 @@ def prepare(
         else:
             early.append(equation)
     packs = {
-        number: kernels.choose_scheme(operation.shape, is_packed=True)
+        number: (operation, kernels.choose_scheme(operation.shape, is_packed=True))
         for number, equation in enumerate(late)
-        if isinstance(operation := equation.params.get("operation"), Convolution)
-        and equation.invars[1] not in varying
+        if (operation := _as_convolution(equation)) and varying.isdisjoint(_variables(equation.invars[1:2]))
     }
     read = list(jaxpr.outvars)
     for number, equation in enumerate(late):
@@ -49,10 +54,8 @@ def prepare(
                 zip(equation.outvars, bind(equation, _look_up(values, equation.invars)), strict=True)
             )
         packed = {
-            number: kernels.pack(
-                late[number].params["operation"].shape, scheme, values[late[number].invars[1]]
-            )
-            for number, scheme in packs.items()
+            number: kernels.pack(operation.shape, scheme, *_look_up(values, late[number].invars[1:2]))
+            for number, (operation, scheme) in packs.items()
         }
         return _look_up(values, derived), packed
 
@@ -62,7 +65,9 @@ def prepare(
         for number, equation in enumerate(late):
             if number in packs:
                 x, *rest = _look_up(values, [equation.invars[0], *equation.invars[2:]])
-                outputs = [equation.params["operation"].with_packed(packs[number], x, packed[number], *rest)]
+                operation, scheme = packs[number]
+                y = operation.with_packed(scheme, x, packed[number], *rest)
+                outputs = [y.reshape(equation.outvars[0].aval.shape)]
             else:
                 outputs = list(bind(equation, _look_up(values, equation.invars)))
             values.update(zip(equation.outvars, outputs, strict=True))
@@ -71,6 +76,22 @@ def prepare(
     results, packed = jax.jit(work_on_weights)(list(given.values()))
     arrays = jax.device_put(_look_up(given | dict(zip(derived, results, strict=True)), constants))
     return lambda inputs: work_on_inputs(arrays, packed, inputs)
+
+
+def _as_convolution(equation: Any) -> Convolution | None:
+    """The equation's convolution. A dense layer is one too, with which XLA is slow on a few images."""
+    operation, arrays = (
+        equation.params.get("operation"),
+        [each.aval for each in (*equation.invars, *equation.outvars)],
+    )
+    if isinstance(operation, Convolution):
+        return operation
+    if equation.primitive is not lax.dot_general_p or equation.params["dimension_numbers"] != MATRIX_PRODUCT:
+        return None
+    if not (uses_kernels() and all(x.ndim == 2 and x.dtype == jnp.float32 and fits(x.shape) for x in arrays)):
+        return None
+    point = Axis(size=1, window=1, stride=1, before=0, outputs=1)
+    return Convolution(Geometry(arrays[0].shape[0], point, point, *arrays[1].shape))
 
 
 def _variables(atoms: Sequence[Any]) -> list[Any]:
