@@ -39,7 +39,7 @@ def conv(
     if not (suit_kernels(x, kernel) and is_consistent and fits(shape.output_shape) and np.min(padding) >= 0):
         return lax.conv_general_dilated(x, kernel, pair(strides), padding, None, None, LAYOUT, groups)
     shape, kernel = _join_groups(*_drop_idle_taps(shape, kernel))
-    return Convolution(shape)(x, kernel)[0].astype(x.dtype)
+    return Convolution(shape, x.dtype)(x, kernel)[0].astype(x.dtype)
 
 
 def _drop_idle_taps(shape: Geometry, kernel: jax.Array) -> tuple[Geometry, jax.Array]:
@@ -69,27 +69,28 @@ def _join_groups(shape: Geometry, kernel: jax.Array) -> tuple[Geometry, jax.Arra
     return shape, spread.reshape(shape.kernel_shape)
 
 
-def _plain(shape: Geometry, x: jax.Array, kernel: jax.Array) -> jax.Array:
-    strides, padding = (
-        (shape.rows.stride, shape.columns.stride),
-        (shape.rows.padding(), shape.columns.padding()),
-    )
-    return lax.conv_general_dilated(x, kernel, strides, padding, None, None, LAYOUT, shape.groups)
-
-
 @dataclasses.dataclass(frozen=True)
-class _InTurn(Operation):
-    """Under `vmap` it runs once for each index, since XLA's own convolution is far slower."""
+class _Sliding(Operation):
+    """A convolution or a gradient of one. `dtype` is what the plain form multiplies in."""
 
     shape: Geometry
+    dtype: np.dtype
+
+    def correlate(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
+        rows, columns = self.shape.rows, self.shape.columns
+        window = (rows.stride, columns.stride), (rows.padding(), columns.padding())
+        x, kernel = x.astype(self.dtype), kernel.astype(self.dtype)
+        y = lax.conv_general_dilated(x, kernel, *window, None, None, LAYOUT, self.shape.groups)
+        return y.astype(jnp.float32)
 
     def batch(self, arrays: Arrays, axes: Sequence[int | None]) -> Arrays:
+        """One index after the other, since XLA's own convolution is far slower."""
         mapped = {i: jnp.moveaxis(arrays[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
         return lax.map(lambda one: self(*(one.get(i, x) for i, x in enumerate(arrays))), mapped)
 
 
 @dataclasses.dataclass(frozen=True)
-class Convolution(_InTurn, Finishing):
+class Convolution(_Sliding, Finishing):
     """Takes the maps, the kernel and, if it is `biased`, a bias."""
 
     biased: bool = False
@@ -98,7 +99,7 @@ class Convolution(_InTurn, Finishing):
         return [self.shape.output_shape]
 
     def plain(self, *arrays: jax.Array) -> Arrays:
-        y = _plain(self.shape, *arrays[:2])
+        y = self.correlate(*arrays[:2])
         return self.finish(y + arrays[2] if self.biased else y, arrays)
 
     def generated(self, *arrays: jax.Array) -> Arrays:
@@ -111,7 +112,7 @@ class Convolution(_InTurn, Finishing):
         return kernels.convolve(self.shape, scheme, x, packed, bias, other, self.relu)
 
     def jvp(self, arrays: Arrays, tangents: Sequence[Any]) -> tuple[Arrays, Arrays]:
-        (x, kernel), (dx, dkernel), bare = arrays[:2], tangents[:2], Convolution(self.shape)
+        (x, kernel), (dx, dkernel), bare = arrays[:2], tangents[:2], Convolution(self.shape, self.dtype)
         (y,) = self(*arrays)
         terms = [] if isinstance(dx, ad.Zero) else [*bare(dx, kernel)]
         if not isinstance(dkernel, ad.Zero):
@@ -125,16 +126,16 @@ class Convolution(_InTurn, Finishing):
         return [y], [dy]
 
     def transpose(self, cotangents: Arrays, arrays: Sequence[Any]) -> Sequence[jax.Array | None]:
-        if self != Convolution(self.shape):
+        if self != Convolution(self.shape, self.dtype):
             return super().transpose(cotangents, arrays)
         x, kernel = arrays
         if ad.is_undefined_primal(x):
-            return *_InputGradient(self.shape)(kernel, *cotangents), None
-        return None, *_KernelGradient(self.shape)(x, *cotangents)
+            return *_InputGradient(self.shape, self.dtype)(kernel, *cotangents), None
+        return None, *_KernelGradient(self.shape, self.dtype)(x, *cotangents)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Gradient(_InTurn):
+class _Gradient(_Sliding):
     """Linear in each of its two inputs, so that derivatives of any order run on the kernels."""
 
     def jvp(self, arrays: Arrays, tangents: Sequence[Any]) -> tuple[Arrays, Arrays]:
@@ -150,7 +151,7 @@ class _InputGradient(_Gradient):
 
     def plain(self, *arrays: jax.Array) -> Arrays:
         (kernel, dy), x = arrays, jax.ShapeDtypeStruct(self.shape.input_shape, jnp.float32)
-        return list(jax.linear_transpose(lambda x: _plain(self.shape, x, kernel), x)(dy))
+        return list(jax.linear_transpose(lambda x: self.correlate(x, kernel), x)(dy))
 
     def generated(self, *arrays: jax.Array) -> Arrays:
         return [kernels.input_gradient(self.shape, *arrays)]
@@ -158,8 +159,8 @@ class _InputGradient(_Gradient):
     def transpose(self, cotangents: Arrays, arrays: Sequence[Any]) -> Sequence[jax.Array | None]:
         (kernel, dy), (x,) = arrays, cotangents
         if ad.is_undefined_primal(kernel):
-            return *_KernelGradient(self.shape)(x, dy), None
-        return None, *Convolution(self.shape)(x, kernel)
+            return *_KernelGradient(self.shape, self.dtype)(x, dy), None
+        return None, *Convolution(self.shape, self.dtype)(x, kernel)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -169,7 +170,7 @@ class _KernelGradient(_Gradient):
 
     def plain(self, *arrays: jax.Array) -> Arrays:
         (x, dy), kernel = arrays, jax.ShapeDtypeStruct(self.shape.kernel_shape, jnp.float32)
-        return list(jax.linear_transpose(lambda kernel: _plain(self.shape, x, kernel), kernel)(dy))
+        return list(jax.linear_transpose(lambda kernel: self.correlate(x, kernel), kernel)(dy))
 
     def generated(self, *arrays: jax.Array) -> Arrays:
         return [kernels.kernel_gradient(self.shape, *arrays)]
@@ -177,8 +178,8 @@ class _KernelGradient(_Gradient):
     def transpose(self, cotangents: Arrays, arrays: Sequence[Any]) -> Sequence[jax.Array | None]:
         (x, dy), (kernel,) = arrays, cotangents
         if ad.is_undefined_primal(x):
-            return *_InputGradient(self.shape)(kernel, dy), None
-        return None, *Convolution(self.shape)(x, kernel)
+            return *_InputGradient(self.shape, self.dtype)(kernel, dy), None
+        return None, *Convolution(self.shape, self.dtype)(x, kernel)
 
 
 def local_conv(

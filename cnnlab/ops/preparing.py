@@ -91,7 +91,7 @@ def _as_convolution(equation: Any) -> Convolution | None:
     if not (uses_kernels() and all(x.ndim == 2 and x.dtype == jnp.float32 and fits(x.shape) for x in arrays)):
         return None
     point = Axis(size=1, window=1, stride=1, before=0, outputs=1)
-    return Convolution(Geometry(arrays[0].shape[0], point, point, *arrays[1].shape))
+    return Convolution(Geometry(arrays[0].shape[0], point, point, *arrays[1].shape), arrays[0].dtype)
 
 
 def _variables(atoms: Sequence[Any]) -> list[Any]:

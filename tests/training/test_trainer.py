@@ -1,13 +1,18 @@
+import contextlib
+
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
 
 import cnnlab
+from cnnlab import ops
 from cnnlab.plans.fitting import create_loop, fit
 from cnnlab.records import RunInMemory
 from cnnlab.training import feeds
 from cnnlab.training.pacing import log_points
 from tests import tiny
+from tests.ops.checking import needs_kernels
 
 
 def plan_for(model, **recipe):
@@ -43,14 +48,28 @@ def test_training_and_evaluation_each_compile_once_for_all_seeds(caplog):
     )  # The first weights, the optimiser's first state, training and evaluation.
 
 
-def test_the_loop_on_a_cpu_holds_no_convolution():
-    text = lowered("resnet8")
+@needs_kernels
+@pytest.mark.parametrize("model", ["resnet8", tiny.Small()], ids=["own", "stock"])
+def test_the_loop_on_a_cpu_holds_no_convolution(model):
+    text = lowered(model)
     assert loops(text)
     assert "stablehlo.convolution" not in text
 
 
-def test_a_convolution_that_bypasses_ops_stays_out_of_loops():
-    text = lowered(tiny.Small(), accumulate=2)
+class Dilated(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return nn.Conv(3, (3, 3), kernel_dilation=2)(x).mean((1, 2))
+
+
+@pytest.mark.parametrize(
+    ("model", "context"),
+    [(Dilated(), contextlib.nullcontext), ("resnet8", ops.only_native)],
+    ids=["without a kernel", "with kernels off"],
+)
+def test_a_convolution_of_lax_stays_out_of_loops(model, context):
+    with context():
+        text = lowered(model, accumulate=2)
     assert "stablehlo.convolution" in text
     assert not loops(text)
 
