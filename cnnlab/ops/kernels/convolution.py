@@ -1,10 +1,12 @@
 """Chooses between Winograd's and the direct method, for a convolution and for its two gradients."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 
-from cnnlab.ops.kernels import direct, weights, winograd
-from cnnlab.ops.kernels.geometry import Geometry
+from cnnlab.ops.kernels import direct, host, weights, winograd
+from cnnlab.ops.kernels.geometry import Axis, Geometry
 from cnnlab.ops.kernels.transforms import COPY, Scheme
 from cnnlab.ops.kernels.weights import Panels
 
@@ -30,7 +32,23 @@ def panels_for(shape: Geometry, scheme: Scheme) -> Panels:
     return Panels.of(shape.groups, scheme.points, shape.channels, shape.features)
 
 
+def _widened(shape: Geometry) -> tuple[Geometry, int]:
+    """With few features, some neighbouring outputs count as one, so as to fill a vector. Gives how many."""
+    axis, most = shape.columns, host.target().lanes // shape.features
+    count = max((n for n in range(1, min(most, axis.window) + 1) if axis.outputs % n == 0), default=1)
+    if shape.groups > 1:
+        return shape, 1
+    window = axis.window + (count - 1) * axis.stride
+    columns = Axis(axis.size, window, count * axis.stride, axis.before, axis.outputs // count)
+    return shape._replace(columns=columns, features=count * shape.features), count
+
+
 def pack(shape: Geometry, scheme: Scheme, kernel: jax.Array) -> jax.Array:
+    wide, count = _widened(shape)
+    if scheme == COPY and count > 1:
+        shifts = [(n * shape.columns.stride, (count - 1 - n) * shape.columns.stride) for n in range(count)]
+        kernel = jnp.concatenate([jnp.pad(kernel, [(0, 0), each, (0, 0), (0, 0)]) for each in shifts], -1)
+        shape = wide
     return weights.pack(kernel, panels_for(shape, scheme), scheme, is_backward=False)
 
 
@@ -46,7 +64,10 @@ def convolve(
     if bias is None:
         bias = jnp.zeros(shape.output_pitch, jnp.float32)
     if scheme == COPY:
-        return direct.convolve(shape, x, packed, bias, other, relu)
+        wide, count = _widened(shape)
+        return direct.convolve(wide, x, packed, jnp.tile(bias, count), other, relu).reshape(
+            shape.output_shape
+        )
     return winograd.convolve(shape, scheme, x, packed, bias, other, relu)
 
 
@@ -63,6 +84,10 @@ def input_gradient(shape: Geometry, kernel: jax.Array, dy: jax.Array) -> jax.Arr
 
 def kernel_gradient(shape: Geometry, x: jax.Array, dy: jax.Array) -> jax.Array:
     scheme = choose_scheme(shape)
-    if scheme == COPY:
-        return direct.kernel_gradient(shape, x, dy)
-    return winograd.kernel_gradient(shape, scheme, x, dy)
+    if scheme != COPY:
+        return winograd.kernel_gradient(shape, scheme, x, dy)
+    (wide, count), axis = _widened(shape), shape.columns
+    shifted = jnp.split(direct.kernel_gradient(wide, x, dy), count, -1)
+    return functools.reduce(
+        jnp.add, (each[:, n * axis.stride :][:, : axis.window] for n, each in enumerate(shifted))
+    )
