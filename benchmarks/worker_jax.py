@@ -27,7 +27,7 @@ def prepare(mode: str, case: Case) -> Round:
     count = max(min(case.batch * case.steps, int(MOST_DATA_BYTES / np.prod(shape))), case.batch, 10)
     images = np.random.default_rng(0).integers(0, 256, (count, *shape), np.uint8)
     labels, names = np.arange(count, dtype=np.int32) % 10, [str(i) for i in range(case.classes)]
-    data = cnnlab.Dataset.from_arrays(images, labels, images[:10], labels[:10], names)
+    data = cnnlab.Dataset.from_arrays(images, labels, 255 - images[:10], labels[:10], names)
     # The first step of a run is not timed. The optimiser is the peers'; all else is the default recipe.
     recipe = {"steps": case.steps + 1, "batch_size": case.batch, "validation_size": 0, "optimizer": "sgd"}
     recipe |= {"learning_rate": 1e-4, "weight_decay": 0, "clip_norm": 0}
