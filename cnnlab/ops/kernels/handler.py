@@ -5,6 +5,7 @@ its rank and its dimensions.
 """
 
 import ctypes
+import mmap
 from typing import NamedTuple
 
 from cnnlab.ops.kernels import abi
@@ -13,6 +14,8 @@ from cnnlab.ops.kernels.compiler import call
 from cnnlab.ops.kernels.values import Flag, Int, Int32, Pointer, Size, Value
 
 LINE = 64  # Bytes in a line of the cache.
+LARGE = 2**22  # Bytes from which an output is worth huge pages, as in NumPy.
+HUGE_PAGES = 14  # Linux's MADV_HUGEPAGE.
 FLUSH_DENORMALS = 0x9FC0  # The floating-point mode in which XLA's own code runs.
 
 
@@ -140,6 +143,9 @@ def handle(
     for index in code.range(0, inputs + outputs):
         job.word(index + sizes + ARGUMENTS).write(_buffer(frame, index, inputs).address("data"))
 
+    for index in code.range(inputs, inputs + outputs):
+        _ask_for_huge_pages(code, _buffer(frame, index, inputs))
+
     threads = code.stack("i64")
     threads.write(code.integer(1))
     _has_failed(api, _xla(api, "ThreadPool_NumThreads", ctx=context, num_threads=threads)[0])
@@ -157,6 +163,17 @@ def handle(
         with code.when(_has_failed(api, error)):
             _release(job)
     call(code, work, job, memory)
+
+
+def _ask_for_huge_pages(code: Code, buffer: Struct) -> None:
+    """XLA's memory is mostly fresh in each call, and faulting it in by small pages takes as long as a step."""
+    size = Variable(code.integer(4))
+    for axis in code.range(0, buffer.number("rank")):
+        size.value *= buffer.address("dims").word(axis).read(Int)
+    with code.when(size.value > LARGE):
+        start = buffer.address("data").address()
+        before, advice = start % mmap.PAGESIZE, Int32(code, str(HUGE_PAGES))
+        code.call_c("madvise", start - before, size.value + before, advice, result=Int32)
 
 
 def _has_failed(api: Pointer, error: Pointer) -> Flag:
