@@ -1,7 +1,7 @@
 """PyTorch on a batch that is already on the device.
 
 The modes are "eager" on NCHW and, all on NHWC: "channels_last"; "compile", on a GPU with `reduce-overhead`;
-"frozen", for inference, with BatchNorm folded and the kernels packed; and "graph", in which a GPU replays
+"frozen", for inference, with BatchNorm folded; and "graph", in which a GPU replays
 a whole compiled step, optimiser and all, as one CUDA graph. "bfloat16" is "channels_last" under autocast.
 """
 
@@ -12,6 +12,7 @@ import torch
 import torch._inductor.config
 import torch_networks
 from serving import Case, Round, serve, timed
+from torch.fx.experimental.optimization import fuse
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if ON_GPU else "cpu"
@@ -37,7 +38,7 @@ def prepare(mode: str, case: Case) -> Round:
         torch.set_grad_enabled(False)
         network.eval()
         if mode == "frozen":
-            network = torch.jit.optimize_for_inference(torch.jit.trace(network, images))
+            network = fuse(network).to(**place)
         forward = precision()(compiled(network))
         return timed(lambda: forward(images).cpu(), case.steps)
 
