@@ -166,7 +166,7 @@ def handle(
 
 
 def _ask_for_huge_pages(code: Code, buffer: Struct) -> None:
-    """XLA's memory is mostly fresh in each call, and faulting it in by small pages takes as long as a step."""
+    """XLA's memory is mostly fresh in each call, and faulting it in by small pages is slow."""
     size = Variable(code.integer(4))
     for axis in code.range(0, buffer.number("rank")):
         size.value *= buffer.address("dims").word(axis).read(Int)
