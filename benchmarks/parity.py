@@ -53,7 +53,9 @@ def write_reference(name: str, images: list[str], folder: Path) -> None:
 
     if "/" in name:
         network = timm.create_model(f"hf-hub:{name}", pretrained=True)
-        transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+        transform = timm.data.create_transform(
+            **timm.data.resolve_model_data_config(network, use_test_size=True)
+        )
     else:
         network = random_network(name)
         transform = torchvision.models.get_model_weights(name).IMAGENET1K_V1.transforms()
