@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cnnlab
-from cnnlab import ops
+from cnnlab import devices, ops
 from cnnlab.plans.fitting import create_loop, fit
 from cnnlab.records import RunInMemory
 from cnnlab.training import feeds
@@ -38,6 +38,8 @@ def loops(text):
 
 def test_training_and_evaluation_each_compile_once_for_all_seeds(caplog):
     plan = plan_for(tiny.Small())  # 54 training images: neither the batch nor the devices divide them.
+    for options in devices.COMPILER_OPTIONS.values():  # Trying out an option compiles, once in a process.
+        devices.known_options(options)
     with jax.log_compiles():
         list(fit(plan, {seed: RunInMemory() for seed in range(2)}, verbose=False))
     compiled = [
