@@ -3,6 +3,8 @@
 Each is `f(key, images, ...) -> images` on float32 NHWC from 0 to 255, and draws anew for each image.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +14,7 @@ from cnnlab.data.preprocessing import Preprocessing
 from cnnlab.data.splits import Split
 
 COLOR_SAMPLE_PIXELS = 1_000_000
+LUMA = np.float32([0.299, 0.587, 0.114])
 
 
 def flip(key: jax.Array, images: jax.Array) -> jax.Array:
@@ -20,9 +23,18 @@ def flip(key: jax.Array, images: jax.Array) -> jax.Array:
     return jnp.where(mirrored[:, None, None, None], images[:, :, ::-1], images)
 
 
-def shift(key: jax.Array, images: jax.Array, pixels: int) -> jax.Array:
-    """Moves each image by up to `pixels` along each axis, and fills with zeros: "pad 4, then crop"."""
-    padded = jnp.pad(images, ((0, 0), (pixels, pixels), (pixels, pixels), (0, 0)))
+def shift(key: jax.Array, images: jax.Array, pixels: int, fill: np.ndarray | str | None = None) -> jax.Array:
+    """Moves each image by up to `pixels` along each axis: "pad 4, then crop".
+
+    What is uncovered is black, unless `fill` gives a colour or is "mirror".
+    """
+    margins = (0, 0), (pixels, pixels), (pixels, pixels), (0, 0)
+    if fill is None:
+        padded = jnp.pad(images, margins)
+    elif isinstance(fill, str):
+        padded = jnp.pad(images, margins, "reflect")
+    else:
+        padded = jnp.pad(images - fill, margins) + fill
     # One uniform draw compiles faster than `randint`, which makes two.
     origins = (jax.random.uniform(key, (len(images), 2)) * (2 * pixels + 1)).astype(jnp.int32)
 
@@ -31,6 +43,33 @@ def shift(key: jax.Array, images: jax.Array, pixels: int) -> jax.Array:
 
     # Fused with a later flip, the block copies would turn into a gather of single pixels.
     return lax.optimization_barrier(jax.vmap(window)(padded, origins))
+
+
+def cutout(key: jax.Array, images: jax.Array, side: int, fill: Any = 0.0) -> jax.Array:
+    """Hides a square behind the colour `fill` (DeVries and Taylor, 2017). It may reach past the edge."""
+    return jnp.where(random_boxes(key, images.shape, np.full((len(images), 2), side)), fill, images)
+
+
+def random_boxes(key: jax.Array, shape: tuple[int, ...], sides: Any) -> jax.Array:
+    """A mask [N, H, W, 1] with one box in each image. `sides` is [N, 2], and the centres lie anywhere."""
+    starts = jax.random.uniform(key, (shape[0], 2)) * np.array(shape[1:3]) - sides / 2
+
+    def covered(axis: int) -> jax.Array:
+        offsets = np.arange(shape[1 + axis]) + 0.5 - starts[:, axis, None]
+        return (offsets >= 0) & (offsets < sides[:, axis, None])
+
+    return covered(0)[:, :, None, None] & covered(1)[:, None, :, None]
+
+
+def jitter(key: jax.Array, images: jax.Array, strength: float = 0.4) -> jax.Array:
+    """Scales brightness, contrast and saturation, each by a factor within 1 +- `strength`."""
+    brightness, contrast, saturation = jax.random.uniform(
+        key, (3, len(images), 1, 1, 1), minval=1 - strength, maxval=1 + strength
+    )
+    grey = (images * LUMA).sum(axis=-1, keepdims=True) if images.shape[-1] == 3 else images
+    mean = grey.mean(axis=(1, 2), keepdims=True)
+    saturated = grey + saturation * (images - grey)
+    return brightness * (mean + contrast * (saturated - mean))
 
 
 def distort(key: jax.Array, images: jax.Array, strength: float = 1.0) -> jax.Array:

@@ -123,10 +123,11 @@ def evaluation_batches(
     """Every example once, in order, as (images [batch, crops, H, W, C], labels).
 
     The last batch is padded with black images labelled -1, so all batches have one shape on all hosts.
-    `crops` is 1 (the centre), 2 (and its mirror) or 10 (centre, corners, and then their mirrors).
+    `crops` is 1 (the centre), 2 (and its mirror), 6 (the centre, moved by a pixel both ways along the
+    diagonal, and then their mirrors) or 10 (centre, corners, and then their mirrors).
     """
-    if crops not in (1, 2, 10):
-        raise UsageError(f"crops must be 1, 2 or 10, not {crops}.")
+    if crops not in (1, 2, 6, 10):
+        raise UsageError(f"crops must be 1, 2, 6 or 10, not {crops}.")
     part = _host_part(batch_size, shard)
     original, preprocessing = _source(split, preprocessing)
     fitted = _fitted_images(split, original, preprocessing) if crops < 10 else None
@@ -150,6 +151,9 @@ def evaluation_batches(
                 else:
                     for row in range(count):
                         images[row, :unmirrored] = next(stream)
+                if crops == 6:
+                    padded = np.pad(images[:, 0], ((0, 0), (1, 1), (1, 1), (0, 0)), "reflect")
+                    images[:, 1], images[:, 2] = padded[:, :-2, :-2], padded[:, 2:, 2:]
                 if crops > 1:
                     images[:, unmirrored:] = images[:, :unmirrored, :, ::-1]
                 yield images, labels

@@ -8,7 +8,7 @@ from PIL import Image
 Size = tuple[int, int]
 Box = tuple[float, float, float, float]
 
-CROPS = ("center", "random", "scale", "area")
+CROPS = ("center", "square", "random", "scale", "area")
 # The papers crop 224 pixels from a short side of 256, or of up to 480. Other sizes keep the ratios.
 MARGIN = 256 / 224
 LARGEST_SCALE = 480 / 224
@@ -48,12 +48,13 @@ def scale_and_crop(
 def random_box(crop: str, size: Size, target: Size, random: np.random.Generator) -> Box:
     """The part of a picture that one training example shows.
 
-    - "random" (AlexNet): any 224 pixels, with the short side at 256.
-    - "scale" (VGG, ResNet): likewise, with the short side drawn from 256 to 480.
+    - "square" (AlexNet): any 224 pixels of the central 256x256, with the short side at 256.
+    - "random" (VGG): any 224 pixels of the whole picture, at that scale.
+    - "scale" (ResNet): likewise, with the short side drawn from 256 to 480.
     - "area" (GoogLeNet): 8% to 100% of the area, at an aspect ratio from 3/4 to 4/3.
     """
     fitting = min(size[0] / target[0], size[1] / target[1])
-    zoom = {"random": MARGIN, "scale": random.uniform(MARGIN, LARGEST_SCALE), "area": 1}[crop]
+    zoom = {"scale": random.uniform(MARGIN, LARGEST_SCALE), "area": 1}.get(crop, MARGIN)
     width, height = target[0] * fitting / zoom, target[1] * fitting / zoom
     for _ in range(10 if crop == "area" else 0):
         area = size[0] * size[1] * random.uniform(SMALLEST_AREA, 1)
@@ -61,13 +62,15 @@ def random_box(crop: str, size: Size, target: Size, random: np.random.Generator)
         if area * aspect <= size[0] ** 2 and area / aspect <= size[1] ** 2:
             width, height = math.sqrt(area * aspect), math.sqrt(area / aspect)
             break
-    left, top = random.random() * max(0, size[0] - width), random.random() * max(0, size[1] - height)
+    field = (target[0] * fitting, target[1] * fitting) if crop == "square" else size
+    left = max(0, size[0] - field[0]) / 2 + random.random() * max(0, field[0] - width)
+    top = max(0, size[1] - field[1]) / 2 + random.random() * max(0, field[1] - height)
     return left, top, min(left + width, size[0]), min(top + height, size[1])
 
 
 def side_needed(crop: str, target: Size) -> int:
     """The short side at which even the closest random crop is not enlarged."""
-    zoom = {"random": MARGIN, "scale": LARGEST_SCALE, "area": math.sqrt(WIDEST_ASPECT / SMALLEST_AREA)}[crop]
+    zoom = {"scale": LARGEST_SCALE, "area": math.sqrt(WIDEST_ASPECT / SMALLEST_AREA)}.get(crop, MARGIN)
     return math.ceil(max(target) * zoom)
 
 

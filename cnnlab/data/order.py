@@ -34,6 +34,20 @@ def batch_indices(
     return indices.reshape(count, batch_size)
 
 
+def alternating_flips(indices: np.ndarray, size: int, seed: int, start: int) -> np.ndarray:
+    """Which of the examples that `batch_indices` gave from step `start` are mirrored.
+
+    In the first epoch a random half is. Each later epoch mirrors those that the one before did not.
+    """
+    places = int(start) * indices.shape[1] + np.arange(indices.size).reshape(indices.shape)
+    return (_first_flips(size, int(seed))[indices] + places // size) % 2 == 1
+
+
+@functools.lru_cache(maxsize=16)
+def _first_flips(size: int, seed: int) -> np.ndarray:
+    return np.random.RandomState(np.random.PCG64([seed, 0, 1])).randint(2, size=size, dtype=np.int8)
+
+
 @functools.lru_cache(maxsize=4)
 def _permutation(size: int, seed: int, epoch: int) -> np.ndarray:
     # RandomState's shuffle, unlike Generator's, is the same in every NumPy release.

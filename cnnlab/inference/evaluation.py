@@ -19,6 +19,7 @@ from cnnlab.ops import BATCH_AXIS
 MOST_PER_DEVICE = 128
 PIXELS_PER_DEVICE = 16 * 224 * 224
 ACCELERATOR_FACTOR = 4
+SIX_VIEW_WEIGHTS = np.float32([2, 1, 1, 2, 1, 1]) / 8
 
 
 class Forward:
@@ -53,11 +54,11 @@ class Forward:
 
     def logits(self, variables: Mapping[str, Any], split: Split, crops: int = 1) -> np.ndarray:
         """For a function that gives logits: one row per example, with the crops' votes joined."""
-        return np.concatenate([vote(views) for views in self.batches(variables, split, crops)])
+        return np.concatenate([join_views(views) for views in self.batches(variables, split, crops)])
 
     def answers(self, variables: Mapping[str, Any], split: Split, crops: int = 1) -> Answers:
         """For a function that gives logits: all that scores need, from one batch of them at a time."""
-        return Answers.of(map(vote, self.batches(variables, split, crops)), split.labels)
+        return Answers.of(map(join_views, self.batches(variables, split, crops)), split.labels)
 
 
 def _default_batch_size(preprocessing: Preprocessing) -> int:
@@ -74,6 +75,11 @@ def vote(logits: np.ndarray) -> np.ndarray:
     return scipy.special.logsumexp(scipy.special.log_softmax(logits, axis=-1), axis=1) - math.log(
         logits.shape[1]
     )
+
+
+def join_views(logits: np.ndarray) -> np.ndarray:
+    """The views' `vote`. Six are joined as airbench does: a mean of logits, half of it the unmoved pair's."""
+    return SIX_VIEW_WEIGHTS @ logits if logits.shape[1] == len(SIX_VIEW_WEIGHTS) else vote(logits)
 
 
 def score(logits: np.ndarray, labels: np.ndarray) -> Scores:
@@ -102,7 +108,7 @@ def member_logits(
             stream = Forward(member.apply, member.preprocessing, batch_size).batches(
                 member.variables, split, crops
             )
-            streams.append(map(vote, open_streams.enter_context(contextlib.closing(stream))))
+            streams.append(map(join_views, open_streams.enter_context(contextlib.closing(stream))))
         for batches in zip(*streams, strict=True):
             yield np.stack(batches, axis=1)
 

@@ -24,12 +24,15 @@ from cnnlab.records.formats import FORMAT_VERSION
 from cnnlab.records.provenance import command, environment
 from cnnlab.training.feeds import Feed, ResidentFeed, create_feed
 from cnnlab.training.loop import Loop, SeedRun, Variables
+from cnnlab.training.step import FROM_DATA, fitted_to_data
 from cnnlab.training.trainer import Trainer, devices_for
 from cnnlab.training.transfer import feature_extractor, graft
 
 FEATURES_AT_ONCE = 1024
+PIXELS_TO_FIT = 5000 * 32 * 32  # What a model sees of the training split, to fill its collection "from_data".
 
-type Examine = Callable[[Variables], Answers]
+# The answers on the test split, from so many views of each image.
+type Examine = Callable[[Variables, int], Answers]
 
 
 def fit(
@@ -67,18 +70,21 @@ def _whole_loop(plan: Plan) -> tuple[Loop, Examine]:
     feed = create_feed(
         prepare(dataset.train, preprocessing, recipe.crop), preprocessing, recipe, devices_for(recipe)
     )
-    trainer = _trainer(
-        plan, feed, augment=plan.augment, normalize=preprocessing.normalize, loops=_may_loop(plan)
-    )
+    inputs = {"augment": plan.augment, "normalize": preprocessing.normalize, "mix": plan.mix}
+    trainer = _trainer(plan, feed, loops=_may_loop(plan), **inputs)
     forward = Forward(plan.classifier({}).apply, preprocessing)
     loop = Loop(trainer)
     if plan.pretrained:
         loop = dataclasses.replace(loop, begin=functools.partial(graft, plan.pretrained.variables))
+    elif FROM_DATA in plan.shapes:
+        sample = feed.sample(max(2, PIXELS_TO_FIT // (preprocessing.height * preprocessing.width)))
+        fitted = fitted_to_data(plan.model, preprocessing.normalize(sample))
+        loop = dataclasses.replace(loop, begin=lambda variables: variables | fitted)
     if dataset.validation is not None:
         held = prepare(dataset.validation, preprocessing)
         loop = dataclasses.replace(loop, validate=lambda variables: forward.answers(variables, held).scores())
     test = prepare(_test_split(plan), preprocessing)
-    return loop, lambda variables: forward.answers(variables, test, recipe.test_crops)
+    return loop, lambda variables, crops: forward.answers(variables, test, crops)
 
 
 def _head_loop(plan: Plan, verbose: bool) -> tuple[Loop, Examine]:
@@ -91,7 +97,8 @@ def _head_loop(plan: Plan, verbose: bool) -> tuple[Loop, Examine]:
     def answers(variables: Variables, features: np.ndarray, labels: np.ndarray) -> Answers:
         head = variables["params"]["head"]
         parts = np.array_split(features, math.ceil(len(features) / FEATURES_AT_ONCE))
-        return Answers.of((classifier.adjust(part @ head["kernel"] + head["bias"]) for part in parts), labels)
+        logits = (part @ head["kernel"] + head.get("bias", 0) for part in parts)
+        return Answers.of(map(classifier.adjust, logits), labels)
 
     feed = ResidentFeed(extract(dataset.train), dataset.train.labels, plan.recipe, devices_for(plan.recipe))
     loop = Loop(_trainer(plan, feed), complete=functools.partial(graft, classifier.variables))
@@ -99,7 +106,8 @@ def _head_loop(plan: Plan, verbose: bool) -> tuple[Loop, Examine]:
         held, labels = extract(dataset.validation), dataset.validation.labels
         loop = dataclasses.replace(loop, validate=lambda variables: answers(variables, held, labels).scores())
     test = _test_split(plan)
-    return loop, functools.partial(answers, features=extract(test), labels=test.labels)
+    features = extract(test)
+    return loop, lambda variables, crops: answers(variables, features, test.labels)
 
 
 def _test_split(plan: Plan) -> Split:
@@ -113,7 +121,7 @@ def _test_split(plan: Plan) -> Split:
 
 def _trainer(plan: Plan, feed: Feed, **inputs: Any) -> Trainer:
     needs_curvature = plan.settings["recipe"]["optimizer"] == "levenberg_marquardt"
-    parts = plan.first_state, plan.optimizer, plan.loss
+    parts = plan.first_state, plan.optimizer_at, plan.loss
     return Trainer(
         plan.trained, plan.recipe, plan.steps, feed, *parts, needs_curvature=needs_curvature, **inputs
     )
@@ -136,8 +144,9 @@ def _claim(plan: Plan, stores: Mapping[int, Store], held: contextlib.ExitStack) 
 def _finish(plan: Plan, run: SeedRun, examine: Examine) -> dict[str, Any]:
     """Writes the result. The test split is scored once, here."""
     result, predictions = _describe(plan, run.seed), None
-    answers = examine(run.variables) if run.variables else None
-    if answers and run.stays_finite(answers.losses, "test loss"):
+    crops = plan.settings["recipe"]["test_crops"] or 1
+    answers = examine(run.variables, crops) if run.variables else None
+    if run.variables and answers and run.stays_finite(answers.losses, "test loss"):
         last, scores, seconds = (
             run.history[-1] if run.history else {},
             answers.scores(),
@@ -154,6 +163,8 @@ def _finish(plan: Plan, run: SeedRun, examine: Examine) -> dict[str, Any]:
             "class_recall": list(scores.class_recall),
             "status": "chance" if is_at_chance(answers, is_balanced=plan.prior is not None) else "ok",
         }
+        if crops > 1:
+            result["one_view_error"] = examine(run.variables, 1).scores().top1_error
         predictions = {"predicted": answers.predicted, "labels": answers.labels}
     else:
         result |= {"status": "diverged", "message": run.divergence}

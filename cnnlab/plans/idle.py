@@ -3,14 +3,19 @@
 from collections.abc import Collection
 
 import flax.linen as nn
+import jax
 
 from cnnlab import models
 from cnnlab.training import Recipe
 from cnnlab.training.recipe import BUDGETS
 
 SCHEDULE = ("learning_rate", "schedule", "warmup", "milestones", "factors")
-UPDATE_RULE = ("momentum", "weight_decay", "clip_norm", "averaging")
-AUGMENTATION = ("augment", "crop", "shift", "flip", "distortion", "color", "test_crops")
+UPDATE_RULE = ("momentum", "weight_decay", "decay", "clip_norm", "averaging")
+MIXING = ("mixup", "cutmix")
+AUGMENTATION = (
+    *("augment", "crop", "shift", "padding", "flip", "alternate_flips", "distortion", "color", "jitter"),
+    *("cutout", *MIXING, "test_crops"),
+)
 
 
 def idle_fields(recipe: Recipe, own: Collection[str] = ()) -> dict[str, str]:
@@ -20,12 +25,22 @@ def idle_fields(recipe: Recipe, own: Collection[str] = ()) -> dict[str, str]:
     'it is an option of the loss cross_entropy'
     """
     idle = {name: f"the budget is in {recipe.budget}" for name in BUDGETS if name != recipe.budget}
-    if recipe.schedule != "one_cycle":
-        idle["warmup"] = "it is an option of the schedule one_cycle"
+    if recipe.schedule not in ("one_cycle", "cosine"):
+        idle["warmup"] = "it is an option of the schedules one_cycle and cosine"
     if recipe.schedule != "steps":
         idle |= dict.fromkeys(("milestones", "factors"), "it is an option of the schedule steps")
     if recipe.optimizer == "levenberg_marquardt":
         idle["momentum"] = "Levenberg-Marquardt has none"
+    if recipe.optimizer == "airbench":
+        idle["decay"] = "the optimiser airbench decays all but the filters"
+    if not recipe.weight_decay:
+        idle["decay"] = "weight_decay is 0"
+    if not recipe.shift:
+        idle["padding"] = "shift is 0"
+    if not recipe.flip:
+        idle["alternate_flips"] = "flip is false"
+    if recipe.batch_size <= recipe.accumulate * jax.device_count():
+        idle |= dict.fromkeys(MIXING, "each device has one image at a time, and none to mix it with")
     if recipe.loss != "cross_entropy" or "loss" in own:
         idle["label_smoothing"] = "it is an option of the loss cross_entropy"
     if recipe.frozen_body:

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import flax.linen as nn
@@ -16,6 +16,7 @@ from cnnlab.plans import fingerprints, probes
 from cnnlab.records.provenance import command, environment
 from cnnlab.training import Recipe
 from cnnlab.training.losses import Loss
+from cnnlab.training.mixing import Mix
 from cnnlab.training.step import Augment
 
 
@@ -30,6 +31,7 @@ class Plan:
         trained: the module that learns: the model, or under a frozen body its head.
         first_state: the compiled function from a seed to that module's first weights.
         idle: the fields of the recipe that have no effect, each with the reason.
+        optimizer_at: gives the optimiser for a learning rate. One of the user's keeps the rate that it has.
         own: which of "model", "optimizer", "loss" and "augment" are the user's code.
         temperature, prior: see `Classifier`.
         facts: what a table says of the network, whatever its training gives.
@@ -52,15 +54,20 @@ class Plan:
     recipe: Recipe
     idle: Mapping[str, str]
     steps: int
-    optimizer: optax.GradientTransformation
+    optimizer_at: Callable[[Any], optax.GradientTransformation]
     loss: Loss
     augment: Augment
+    mix: Mix | None
     own: frozenset[str]
     temperature: float
     prior: tuple[float, ...] | None
     facts: Mapping[str, Any]
     origin: Mapping[str, Any]
     tuned: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def optimizer(self) -> optax.GradientTransformation:
+        return self.optimizer_at(self.recipe.learning_rate)
 
     def relabelled(self, label: str, tuned: Mapping[str, Any]) -> Self:
         """The same plan under another label. It keeps what has been traced and hashed so far."""

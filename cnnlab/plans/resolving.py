@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -25,6 +25,7 @@ from cnnlab.plans.plan import Plan
 from cnnlab.plans.settings import MODEL, Settings, model_arguments
 from cnnlab.training import LOSSES, Recipe, create_optimizer, create_schedule, cross_entropy
 from cnnlab.training.augmentation import create_augmentation
+from cnnlab.training.mixing import create_mix
 from cnnlab.training.optimizers import is_optimizer, kernels, on_plain_weights
 from cnnlab.training.step import first_state
 from cnnlab.training.trainer import devices_for
@@ -102,14 +103,16 @@ def resolve(
     if models.identify(network):
         recipe = recipe.override(init=network.initialization)
     idle = idle_fields(recipe, own) | idle_for_network(network, has_auxiliary_heads, recipe, bool(pretrained))
-    if not any(jax.tree.leaves(kernels(variables["params"]))):
+    if recipe.decay == "kernels" and not any(jax.tree.leaves(kernels(variables["params"]))):
         idle.setdefault("weight_decay", 'it acts on parameters named "kernel", and the model has none')
     own -= {"schedule", *idle}
 
     steps = recipe.total_steps(len(dataset.train), counts.multiply_adds)
-    optimizer = _optimizer(recipe, steps, settings["optimizer"] if "optimizer" in own else None)
+    optimizer_at = _optimizer_at(recipe, steps, settings["optimizer"] if "optimizer" in own else None)
     if "optimizer" in own:
-        checks.check_optimizer(label, optimizer, start.eval_shape(np.uint32(0)).params)
+        checks.check_optimizer(
+            label, optimizer_at(recipe.learning_rate), start.eval_shape(np.uint32(0)).params
+        )
     loss, temperature, prior = settings["loss"] if "loss" in own else LOSSES[recipe.loss], 1.0, None
     if loss is cross_entropy and "loss" not in own:
         temperature, prior = temperature_of(network), _prior(dataset, recipe, stored)
@@ -135,9 +138,10 @@ def resolve(
         recipe=recipe,
         idle=idle,
         steps=steps,
-        optimizer=optimizer,
+        optimizer_at=optimizer_at,
         loss=loss,
         augment=create_augmentation(recipe, dataset.train, preprocessing, settings.get("augment")),
+        mix=None if "mixup" in idle else create_mix(recipe.mixup, recipe.cutmix),
         own=frozenset(own),
         temperature=temperature,
         prior=prior,
@@ -219,16 +223,17 @@ def _preprocessing(
     return Preprocessing.for_dataset(dataset, recipe.scaling, recipe.image_size), recipe
 
 
-def _optimizer(recipe: Recipe, steps: int, own: Any) -> optax.GradientTransformation:
+def _optimizer_at(recipe: Recipe, steps: int, own: Any) -> Callable[[Any], optax.GradientTransformation]:
     if own is None:
-        return create_optimizer(recipe, steps)
+        return functools.partial(create_optimizer, recipe, steps)
     if not is_optimizer(own):
         own = own(create_schedule(recipe, steps))
     if not is_optimizer(own):
         raise UsageError(
             f"The optimiser's function gives a {type(own).__name__}, and no optax transformation."
         )
-    return on_plain_weights(own)
+    optimizer = on_plain_weights(own)
+    return lambda rate: optimizer
 
 
 def _prior(dataset: Dataset, recipe: Recipe, stored: Mapping[str, Any] | None) -> tuple[float, ...] | None:

@@ -42,6 +42,12 @@ _KEYS_SINCE_2 = {
     "prior": (list, _NONE),
     "fingerprints": (dict, _NONE),
 }
+# The recipe options that a record may lack, with the values that stand for how it was trained.
+_LATER_OPTIONS = {
+    **dict.fromkeys(("compute", "train_size")),
+    **dict.fromkeys(("jitter", "cutout", "mixup", "cutmix"), 0),
+    **{"decay": "kernels", "padding": "black", "alternate_flips": False},
+}
 
 
 def write_record(path: Path, record: dict[str, Any]) -> None:
@@ -59,6 +65,9 @@ def read_record(path: Path) -> dict[str, Any]:
             f"{path} has format {version}, and this cnnlab reads up to {FORMAT_VERSION}. Upgrade it."
         )
     _check_keys(record, _KEYS[path.name], path)
+    if "settings" in record:
+        for option, value in _LATER_OPTIONS.items():
+            record["settings"]["recipe"].setdefault(option, value)
     if version == 1 and "settings" in record:
         _upgrade_settings(record["settings"])
     if version == 1 and path.name == "config.json":
@@ -83,7 +92,6 @@ def _check_keys(record: Any, wanted: dict[str, Any], path: Path) -> None:
 def _upgrade_settings(settings: dict[str, Any]) -> None:
     """Format 1 recorded the recipe as it was asked for. Format 2 records what ran."""
     recipe, own = settings["recipe"], settings["code"]
-    recipe |= {"compute": None, "train_size": None}
     if recipe.get("steps"):
         recipe["epochs"] = None
     for part in "optimizer", "loss":

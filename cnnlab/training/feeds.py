@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from cnnlab.data import ArraySplit, Preprocessing, Split, batch_indices, training_batches
+from cnnlab.data.order import alternating_flips
 from cnnlab.devices import Devices
 from cnnlab.training.recipe import Recipe
 
@@ -17,12 +18,16 @@ MOST_EXAMPLES_PER_CALL = 2**15
 
 
 class Call(NamedTuple):
-    """The input of one compiled call: `steps` steps, each on the examples in one row of `indices`."""
+    """The input of one compiled call: `steps` steps, each on the examples in one row of `indices`.
+
+    `mirrored`, if given, says for each index whether that image is flipped.
+    """
 
     images: Any
     labels: Any
     indices: np.ndarray
     steps: np.ndarray
+    mirrored: np.ndarray | None = None
 
 
 class Feed(Protocol):
@@ -60,8 +65,9 @@ class ResidentFeed:
             steps = min(rows, start + count - first)
             indices = np.zeros((rows, batch), np.int32)  # One shape for any number of steps.
             indices[:steps] = batch_indices(self.examples, batch, seed, first, steps, self._recipe.order)
-            mine = indices.reshape(rows, devices.shard[1], devices.local, -1)[:, devices.shard[0]]
-            yield Call(inputs, labels, mine.swapaxes(0, 1), np.full(devices.local, steps, np.int32))
+            mirrored = _mirrored(self._recipe, indices, self.examples, seed, first, devices)
+            counts = np.full(devices.local, steps, np.int32)
+            yield Call(inputs, labels, _by_device(indices, devices), counts, mirrored)
 
     def close(self) -> None:
         pass
@@ -92,14 +98,28 @@ class StreamFeed:
         indices = np.tile(
             np.arange(recipe.batch_size // devices.count, dtype=np.int32), (devices.local, 1, 1)
         )
-        for images, labels in itertools.islice(self._batches, count):
-            yield Call(
-                devices.split(images), devices.split(labels), indices, np.ones(devices.local, np.int32)
-            )
+        counts = np.ones(devices.local, np.int32)
+        for step, (images, labels) in enumerate(itertools.islice(self._batches, count), start):
+            examples = batch_indices(self.examples, recipe.batch_size, seed, step, 1, recipe.order)
+            mirrored = _mirrored(recipe, examples, self.examples, seed, step, devices)
+            yield Call(devices.split(images), devices.split(labels), indices, counts, mirrored)
 
     def close(self) -> None:
         self._open.close()
         self._position = None
+
+
+def _by_device(rows: np.ndarray, devices: Devices) -> np.ndarray:
+    """[steps, batch] -> this host's [devices, steps, examples]."""
+    return rows.reshape(len(rows), devices.shard[1], devices.local, -1)[:, devices.shard[0]].swapaxes(0, 1)
+
+
+def _mirrored(
+    recipe: Recipe, indices: np.ndarray, examples: int, seed: int, start: int, devices: Devices
+) -> np.ndarray | None:
+    if recipe.flip and recipe.alternate_flips and not recipe.frozen_body:
+        return _by_device(alternating_flips(indices, examples, seed, start), devices)
+    return None
 
 
 def create_feed(split: Split, preprocessing: Preprocessing, recipe: Recipe, devices: Devices) -> Feed:

@@ -9,15 +9,28 @@ import numpy as np
 import optax
 
 from cnnlab.training.levenberg_marquardt import levenberg_marquardt
+from cnnlab.training.muon import airbench, muon
 from cnnlab.training.recipe import Recipe
 
 # A function from a learning rate to an optimiser, such as `optax.lion`.
 type OptimizerFactory = Callable[..., optax.GradientTransformation]
 
 
-def create_schedule(recipe: Recipe, steps: int) -> optax.Schedule:
-    """The learning rate at each step of a run of that length."""
-    rate = recipe.learning_rate
+def create_schedule(recipe: Recipe, steps: int, rate: Any = None) -> optax.Schedule:
+    """The learning rate at each step of a run.
+
+    Args:
+        recipe: gives the schedule's shape.
+        steps: the length of the run.
+        rate: takes the place of the recipe's `learning_rate`, and may be a traced value.
+
+    Example:
+        >>> schedule = create_schedule(Recipe(learning_rate=1, schedule="cosine", warmup=0), steps=100)
+        >>> round(float(schedule(50)), 3)
+        0.5
+    """
+    if rate is None:
+        rate = recipe.learning_rate
     if recipe.schedule == "constant":
         return optax.constant_schedule(rate)
     if recipe.schedule == "steps":
@@ -25,21 +38,43 @@ def create_schedule(recipe: Recipe, steps: int) -> optax.Schedule:
         return optax.join_schedules([optax.constant_schedule(rate * f) for f in recipe.factors], starts)
     # Zero is reached one step before the first and one after the last, so every step moves.
     rising = np.floor(recipe.warmup * steps)
-    return lambda step: rate * jnp.minimum((step + 1) / (rising + 1), (steps - step) / (steps - rising))
+
+    def schedule(step: Any) -> jax.Array:
+        falling = (steps - step) / (steps - rising)
+        if recipe.schedule == "cosine":
+            falling = jnp.sin(jnp.minimum(falling, 1) * np.pi / 2) ** 2
+        return rate * jnp.minimum((step + 1) / (rising + 1), falling)
+
+    return schedule
 
 
 def kernels(params: Any) -> Any:
-    """True for the weights that decay: kernels, and neither biases nor the scales of a normalisation."""
+    """True for kernels, and False for biases and the scales of a normalisation."""
     return jax.tree.map_with_path(lambda path, _: jax.tree_util.DictKey("kernel") in path, params)
 
 
-def create_optimizer(recipe: Recipe, steps: int) -> optax.GradientTransformation:
-    """The recipe's optimiser, with its clipping, decay and averaging, for a run of that length."""
-    schedule = create_schedule(recipe, steps)
+def create_optimizer(recipe: Recipe, steps: int, rate: Any = None) -> optax.GradientTransformation:
+    """The recipe's optimiser, with its clipping, decay and averaging.
+
+    Args:
+        recipe, steps, rate: see `create_schedule`.
+
+    Example:
+        >>> optimizer = create_optimizer(Recipe(optimizer="sgd", learning_rate=0.5, warmup=0), steps=10)
+        >>> weights = {"kernel": jnp.ones(1)}
+        >>> optimizer.update(weights, optimizer.init(weights), weights)[0]["kernel"].tolist()
+        [-0.5]
+    """
+    schedule = create_schedule(recipe, steps, rate)
+    decayed = kernels if recipe.decay == "kernels" else None
     chain = [optax.clip_by_global_norm(recipe.clip_norm)] if recipe.clip_norm else []
-    decay = [optax.add_decayed_weights(recipe.weight_decay, kernels)] if recipe.weight_decay else []
+    decay = [optax.add_decayed_weights(recipe.weight_decay, decayed)] if recipe.weight_decay else []
     if recipe.optimizer == "adamw":
         chain += [optax.scale_by_adam(recipe.momentum), *decay, optax.scale_by_learning_rate(schedule)]
+    elif recipe.optimizer == "muon":
+        chain += [muon(recipe.momentum), *decay, optax.scale_by_learning_rate(schedule)]
+    elif recipe.optimizer == "airbench":
+        chain.append(airbench(schedule, steps, recipe.momentum, recipe.weight_decay, recipe.batch_size))
     elif recipe.optimizer == "levenberg_marquardt":
         chain += [*decay, levenberg_marquardt(schedule)]
     else:

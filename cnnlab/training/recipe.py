@@ -11,8 +11,9 @@ from cnnlab.errors import UsageError, check_choice
 BUDGETS = ("epochs", "steps", "compute")
 MOST_STEPS = 10**9
 _LARGEST = {"steps": MOST_STEPS, "batch_size": 2**20, "accumulate": 2**12, "image_size": 4096, "shift": 4096}
+_LARGEST |= {"cutout": 4096, "mixup": 1000, "cutmix": 1000}
 _POSITIVE = (*BUDGETS, "batch_size", "accumulate", "learning_rate", "image_size", "train_size")
-_BELOW_ONE = ("momentum", "label_smoothing", "averaging", "warmup", "milestones")
+_BELOW_ONE = ("momentum", "label_smoothing", "averaging", "warmup", "milestones", "jitter")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,17 +26,29 @@ class Recipe:
         train_size: if given, a count or fraction of the training split, in the classes' proportions.
         accumulate: the number of parts in which a batch passes through the network.
         validation_size: a count or fraction of the training split, held out for curves and tuning.
+        optimizer: "muon" orthogonalises the updates of hidden kernels, and takes AdamW's rates and decays.
+            "airbench" is the mixture of Muon and SGD that trains airbench94; its rate is near 0.24.
         schedule: "one_cycle" rises linearly for the share `warmup` and then falls linearly to zero.
+            "cosine" rises likewise and falls along half a cosine.
             "steps" multiplies the rate by `factors[i]` between `milestones[i - 1]` and `milestones[i]`.
-        weight_decay: on kernels only; part of the gradient with SGD, decoupled with AdamW.
+        weight_decay: part of the gradient with SGD, decoupled with AdamW and Muon.
+        decay: what it acts on: the "kernels", or "all" parameters, biases and BatchNorm's scales too.
         clip_norm: the largest norm of the gradient; 0 for no limit.
         averaging: the decay of a running (Polyak) average of the weights, which is then what is scored.
         frozen_body: trains only the head of a pretrained network, on features that are computed once.
         init: the option of that name for a model of the catalog.
         scaling, image_size: see `Preprocessing.for_dataset`.
         order, crop: see `cnnlab.data.training_batches`.
-        shift, flip, distortion, color: the strengths of the functions in `cnnlab.data.augment`.
-        test_crops: the views of each test image: 1, 2 (with its mirror) or 10.
+        shift, flip, distortion, color, jitter: the strengths of the functions in `cnnlab.data.augment`.
+        padding: what a shift uncovers: "black", the "mean" colour, or the image in a "mirror".
+        alternate_flips: mirrors each image in every second epoch, and not at random (Jordan, 2024).
+        cutout: the side in pixels of a square that is filled with the mean colour.
+        mixup, cutmix: the alpha of `mixup` and `cutmix`; 0 for none. With both, each image gets one.
+        test_crops: the views of each test image: 1, 2, 6 or 10; see `cnnlab.data.evaluation_batches`.
+
+    Example:
+        >>> Recipe(optimizer="muon", schedule="cosine", epochs=2).total_steps(examples=1280)
+        20
     """
 
     name: str = "custom"
@@ -45,9 +58,9 @@ class Recipe:
     accumulate: int = 1
     validation_size: float = 0.1
 
-    optimizer: Literal["sgd", "nesterov", "adamw", "levenberg_marquardt"] = "adamw"
+    optimizer: Literal["sgd", "nesterov", "adamw", "muon", "airbench", "levenberg_marquardt"] = "adamw"
     learning_rate: float = 0.003
-    schedule: Literal["one_cycle", "steps", "constant"] = "one_cycle"
+    schedule: Literal["one_cycle", "cosine", "steps", "constant"] = "one_cycle"
     warmup: float = 0.2
     milestones: tuple[float, ...] = ()
     factors: tuple[float, ...] = (1.0,)
@@ -67,14 +80,22 @@ class Recipe:
     scaling: Literal["standard", "unit", "lenet", "symmetric", "mean"] = "standard"
     image_size: int | None = None
     order: Literal["shuffle", "fixed"] = "shuffle"
-    crop: Literal["center", "random", "scale", "area"] = "center"
+    crop: Literal["center", "square", "random", "scale", "area"] = "center"
     shift: int = 0
     flip: bool = False
     distortion: float = 0.0
     color: float = 0.0
-    test_crops: Literal[1, 2, 10] = 1
+    test_crops: Literal[1, 2, 6, 10] = 1
     compute: float | None = None
     train_size: float | None = None
+
+    decay: Literal["kernels", "all"] = "kernels"
+    padding: Literal["black", "mean", "mirror"] = "black"
+    alternate_flips: bool = False
+    jitter: float = 0.0
+    cutout: int = 0
+    mixup: float = 0.0
+    cutmix: float = 0.0
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):

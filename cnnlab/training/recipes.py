@@ -20,17 +20,36 @@ _UNNORMALIZED = _today(learning_rate=0.001, weight_decay=0.05, clip_norm=1.0)
 _NORMALIZED = _today(optimizer="nesterov", learning_rate=0.3, weight_decay=5e-4)
 _LENET = _today(epochs=6, batch_size=64, learning_rate=0.008, weight_decay=0.1, shift=1)
 
+# Jordan (2024), in the form for Muon.
+_AIRBENCH = Recipe(
+    "paper",
+    epochs=8,
+    batch_size=2000,
+    validation_size=0,
+    optimizer="airbench",
+    learning_rate=0.24,
+    warmup=0,
+    momentum=0.6,
+    weight_decay=2e-6,
+    label_smoothing=0.2,
+    shift=2,
+    padding="mirror",
+    flip=True,
+    alternate_flips=True,
+    test_crops=6,
+)
+
 _DEFAULT = {
     "softmax": Recipe("default", learning_rate=0.002),
     "mlp": Recipe("default", epochs=20, learning_rate=0.005, weight_decay=0.01),
     "net": Recipe("default", epochs=20, batch_size=64, learning_rate=0.01, scaling="lenet"),
     "lenet": _LENET.override(scaling="lenet"),
     "lenet_modern": _LENET,
-    "alexnet": _UNNORMALIZED,
-    "vgg": _UNNORMALIZED,
-    "googlenet": _UNNORMALIZED,
-    "resnet": _NORMALIZED,
-    "densenet": _NORMALIZED,
+    **dict.fromkeys(("alexnet", "zfnet", "nin", "vgg", "googlenet"), _UNNORMALIZED),
+    **dict.fromkeys(("resnet", "preact_resnet", "wrn", "resnext", "densenet", "se_resnet"), _NORMALIZED),
+    "airbench": dataclasses.replace(
+        _AIRBENCH, name="default", epochs=20, batch_size=512, validation_size=0.1, crop="area", test_crops=1
+    ),
 }
 
 _paper = functools.partial(
@@ -59,17 +78,30 @@ _PLATEAUS: dict[str, Any] = {"milestones": (0.4, 0.7, 0.9), "factors": (1, 0.1, 
 _THIRDS: dict[str, Any] = {"milestones": (1 / 3, 2 / 3), "factors": (1, 0.1, 0.01)}
 _HALVES: dict[str, Any] = {"milestones": (0.5, 0.75), "factors": (1, 0.1, 0.01)}
 
+_ALEXNET = _imagenet(
+    epochs=90,
+    batch_size=128,
+    learning_rate=0.01,
+    weight_decay=5e-4,
+    crop="square",
+    test_crops=10,
+    **_PLATEAUS,
+)
+_cifar = functools.partial(_paper, learning_rate=0.1, weight_decay=1e-4, shift=4, flip=True)
+# Later papers used Torch. Its SGD decays every parameter, and they normalise an image before they shift it.
+_torch_imagenet = functools.partial(
+    _imagenet, learning_rate=0.1, weight_decay=1e-4, decay="all", scaling="standard", crop="area", jitter=0.4
+)
+_torch_cifar = functools.partial(_cifar, decay="all", padding="mean")
+# The deepest CIFAR ResNets start with about 400 steps at a tenth of the rate.
+_WARM_START: dict[str, Any] = {"milestones": (400 / 64_000, 0.5, 0.75), "factors": (0.1, 1, 0.1, 0.01)}
+
 _PAPER = {
     **dict.fromkeys(("softmax", "mlp", "net", "lenet", "lenet_modern"), _1998),
-    "alexnet": _imagenet(
-        epochs=90,
-        batch_size=128,
-        learning_rate=0.01,
-        weight_decay=5e-4,
-        crop="random",
-        test_crops=10,
-        **_PLATEAUS,
-    ),
+    "alexnet": _ALEXNET,
+    "zfnet": _ALEXNET.override(epochs=70, color=0),
+    # The paper gives no numbers, and whitens its images. Without that, the rate must be this low.
+    "nin": _cifar(steps=120_000, learning_rate=0.01, **_PLATEAUS),
     "vgg": _imagenet(
         epochs=74, learning_rate=0.01, weight_decay=5e-4, crop="random", test_crops=2, **_PLATEAUS
     ),
@@ -85,21 +117,33 @@ _PAPER = {
         crop="area",
     ),
     "resnet": _imagenet(steps=600_000, learning_rate=0.1, weight_decay=1e-4, test_crops=10, **_THIRDS),
-    "densenet": _imagenet(
-        epochs=90,
+    "preact_resnet": _torch_cifar(steps=64_000, **_WARM_START),
+    "wrn": _torch_cifar(
+        epochs=200,
         optimizer="nesterov",
-        learning_rate=0.1,
-        weight_decay=1e-4,
-        scaling="standard",
-        crop="area",
-        **_THIRDS,
+        weight_decay=5e-4,
+        milestones=(0.3, 0.6, 0.8),
+        factors=(1, 0.2, 0.04, 0.008),
+        padding="mirror",
     ),
+    "resnext": _torch_imagenet(epochs=120, milestones=(0.25, 0.5, 0.75), factors=_PLATEAUS["factors"]),
+    "densenet": _torch_imagenet(epochs=90, optimizer="nesterov", **_THIRDS),
+    "se_resnet": _imagenet(
+        epochs=100,
+        batch_size=1024,
+        learning_rate=0.6,
+        weight_decay=1e-4,
+        milestones=(0.3, 0.6, 0.9),
+        factors=_PLATEAUS["factors"],
+        crop="area",
+        color=0,
+    ),
+    "airbench": _AIRBENCH,
 }
 
-_cifar = functools.partial(_paper, learning_rate=0.1, weight_decay=1e-4, shift=4, flip=True, **_HALVES)
 _PAPER_CIFAR = {
-    "resnet": _cifar(steps=64_000, scaling="mean"),
-    "densenet": _cifar(epochs=300, batch_size=64, optimizer="nesterov"),
+    "resnet": _cifar(steps=64_000, scaling="mean", **_HALVES),
+    "densenet": _torch_cifar(epochs=300, batch_size=64, optimizer="nesterov", **_HALVES),
 }
 
 _PRETRAINED = {
@@ -116,8 +160,14 @@ def get_recipe(name: str, model: str | None = None, dataset: Dataset | None = No
     Given the data set, the augmentation is fitted to it: no flips for digits, no photograph's crops
     for small images.
 
-    >>> get_recipe("paper", "resnet20").steps
-    64000
+    Args:
+        name: "default" or "paper"; for pretrained weights, "head" or "finetune".
+        model: a name of the catalog.
+        dataset: the data to train on.
+
+    Example:
+        >>> get_recipe("paper", "resnet20").steps
+        64000
     """
     check_choice("recipe", name, RECIPE_NAMES)
     if name in _PRETRAINED:
@@ -139,9 +189,7 @@ def _paper_recipe(info: ModelInfo) -> Recipe:
     if info.family not in _PAPER_CIFAR or info.image_shape[0] > 32:
         return _PAPER[info.family]
     recipe = _PAPER_CIFAR[info.family]
-    if info.name == "resnet110":  # It starts with about 400 steps at a tenth of the rate.
-        return recipe.override(milestones=(400 / 64_000, *recipe.milestones), factors=(0.1, *recipe.factors))
-    return recipe
+    return recipe.override(**_WARM_START) if info.name == "resnet110" else recipe
 
 
 def _fit(recipe: Recipe, dataset: Dataset) -> Recipe:

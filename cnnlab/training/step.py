@@ -18,11 +18,13 @@ from cnnlab.layers.stock import adapt_stock_layers
 from cnnlab.models.calling import in_mode, with_batch_axis
 from cnnlab.ops import BATCH_AXIS, batch_is_split, only_native
 from cnnlab.training.losses import Loss, cross_entropy
+from cnnlab.training.mixing import Mix, partners
 from cnnlab.training.optimizers import update
 
 Augment = Callable[[jax.Array, jax.Array], jax.Array]
 
 TRANSIENT = ("auxiliary", "intermediates", "perturbations")
+FROM_DATA = "from_data"
 
 
 @struct.dataclass
@@ -74,6 +76,16 @@ def first_state(model: nn.Module, input_shape: tuple[int, ...]) -> Any:
     return jax.jit(create, compiler_options=quick_to_compile())
 
 
+def fitted_to_data(model: nn.Module, inputs: np.ndarray | jax.Array) -> dict[str, Any]:
+    """The collection "from_data", which a model fills from the inputs that `init` is given."""
+
+    def collection(inputs: jax.Array) -> dict[str, Any]:
+        state = create_state(jax.random.key(0), inputs, model=model, optimizer=optax.identity())
+        return {FROM_DATA: state.collections[FROM_DATA]}
+
+    return jax.device_get(jax.jit(collection)(inputs))
+
+
 def variable_shapes(model: nn.Module, image_shape: tuple[int, ...]) -> dict[str, Any]:
     """The shapes and types of what `model.apply` takes. Nothing is computed."""
     return first_state(model, image_shape).eval_shape(np.uint32(0)).variables
@@ -94,6 +106,10 @@ def training_pass(
     }
 
 
+def _is_wrong(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    return (logits.argmax(axis=-1) != labels).astype(jnp.float32)
+
+
 def train_step(
     state: TrainState,
     images: jax.Array,
@@ -103,6 +119,7 @@ def train_step(
     optimizer: optax.GradientTransformation,
     loss: Loss = cross_entropy,
     augment: Augment | None = None,
+    mix: Mix | None = None,
     auxiliary_weight: float = 0.3,
     accumulate: int = 1,
     unroll: bool = False,
@@ -114,6 +131,7 @@ def train_step(
 
     Args:
         augment: maps a key and the images to the network's input.
+        mix: such as `functools.partial(mixup, alpha=0.2)`. Loss and error then weigh both labels.
         auxiliary_weight: weighs the loss of each array that the model sows in "auxiliary".
         accumulate: splits the batch into so many parts, which pass through the network in turn.
         unroll: compiles those parts one after the other and not as a loop.
@@ -126,11 +144,21 @@ def train_step(
     def gradient(params: Any, collections: Any, key: jax.Array, images: jax.Array, labels: jax.Array) -> Any:
         keys = jax.random.split(key, 3)
         inputs = augment(keys[0], images) if augment else images
+        shares = None
+        if mix:
+            inputs, shares = mix(jax.random.fold_in(key, len(keys)), inputs)
+
+        def mean_of(measure: Loss, logits: jax.Array) -> jax.Array:
+            if shares is None:
+                return measure(logits, labels).mean()
+            return (
+                shares * measure(logits, labels) + (1 - shares) * measure(logits, partners(labels))
+            ).mean()
+
         variables = {"params": params, **collections}
         heads, collections = training_pass(model, variables, inputs, keys[1:], state.step)
-        main, *auxiliary = (loss(head, labels).mean() for head in heads)
-        error = 100 * (heads[0].argmax(axis=-1) != labels).mean(dtype=jnp.float32)
-        metrics = {"loss": main.astype(jnp.float32), "error": error}
+        main, *auxiliary = (mean_of(loss, head) for head in heads)
+        metrics = {"loss": main.astype(jnp.float32), "error": 100 * mean_of(_is_wrong, heads[0])}
         return main + auxiliary_weight * sum(auxiliary), (collections, metrics)
 
     def add_part(carry: Any, part: Any) -> Any:

@@ -22,6 +22,7 @@ from cnnlab.errors import UsageError
 from cnnlab.training.feeds import Call, Feed, ResidentFeed
 from cnnlab.training.levenberg_marquardt import CURVATURE_EXAMPLES, estimate_curvature
 from cnnlab.training.losses import Loss
+from cnnlab.training.mixing import Mix
 from cnnlab.training.optimizers import evaluation_weights
 from cnnlab.training.recipe import Recipe
 from cnnlab.training.step import Augment, TrainState, train_step
@@ -64,8 +65,11 @@ class Trainer:
 
     Attributes:
         first_state: what `step.first_state` gives.
+        optimizer_at: gives the optimiser for a learning rate. The rate is an input of the compiled program,
+            so runs that differ in it alone find each other's program in JAX's cache.
         augment: changes the feed's inputs, as float32.
         normalize: maps those to the model's inputs.
+        mix: mixes those and their targets.
         loops: whether a call may hold many steps; see `ops.is_slow_in_loops`.
         needs_curvature: whether the optimiser is Levenberg-Marquardt's.
     """
@@ -75,10 +79,11 @@ class Trainer:
     steps: int
     feed: Feed
     first_state: Any
-    optimizer: optax.GradientTransformation
+    optimizer_at: Callable[[Any], optax.GradientTransformation]
     loss: Loss
     augment: Augment | None = None
     normalize: Callable[[Any], jax.Array] = jnp.asarray
+    mix: Mix | None = None
     loops: bool = True
     needs_curvature: bool = False
 
@@ -87,7 +92,9 @@ class Trainer:
         self.call = self.devices.map(self._take_steps, donate=0)
         self._batched_call = self.devices.map(self._take_steps_batched, donate=0)
         self._curvature = jax.jit(functools.partial(estimate_curvature, model=self.model))
-        self._start_optimizer = jax.jit(self.optimizer.init, compiler_options=quick_to_compile())
+        self._rate = np.full(self.devices.local, self.recipe.learning_rate, np.float32)
+        optimizer = self.optimizer_at(self.recipe.learning_rate)
+        self._start_optimizer = jax.jit(optimizer.init, compiler_options=quick_to_compile())
         self._has_compiled = False
 
     def start(self, seed: int, begin: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> Carry:
@@ -134,13 +141,15 @@ class Trainer:
             for call in self._calls(seed, start, count):
                 if not self._has_compiled:
                     self._compile(carry, call)
-                carry = self.call(carry, call)
+                carry = self.call(carry, call, self._rate)
             return jax.block_until_ready(carry)
 
         if len(seeds) > 1 and seeds_are_batched():
             for calls in zip(*(self._calls(seed, start, count) for seed in seeds), strict=True):
-                indices = np.stack([call.indices for call in calls], axis=1)
-                carries = self._batched_call(carries, calls[0]._replace(indices=indices))
+                own = [(call.indices, call.mirrored) for call in calls]
+                indices, mirrored = jax.tree.map(lambda *each: np.stack(each, axis=1), *own)
+                joined = calls[0]._replace(indices=indices, mirrored=mirrored)
+                carries = self._batched_call(carries, joined, self._rate)
             return carries
         if len(seeds) > 1 and self._has_compiled:  # Before that, each thread would compile for itself.
             with ThreadPoolExecutor(len(seeds)) as threads:
@@ -175,7 +184,7 @@ class Trainer:
 
     def _compile(self, carry: Carry, call: Call) -> None:
         """Compiles the call ahead of its first use, to learn whether it fits in memory."""
-        memory = self.call.lower(carry, call).compile().memory_analysis()
+        memory = self.call.lower(carry, call, self._rate).compile().memory_analysis()
         check_memory(memory.argument_size_in_bytes + memory.temp_size_in_bytes, "A training step")
         self._has_compiled = True
 
@@ -183,19 +192,23 @@ class Trainer:
         images = images.astype(jnp.float32)
         return self.normalize(self.augment(key, images) if self.augment else images)
 
-    def _take_steps(self, carry: Carry, call: Call) -> Carry:
+    def _take_steps(self, carry: Carry, call: Call, rate: jax.Array) -> Carry:
         """One call, as a pure function on one device."""
 
         def step(number: Any, carry: Carry) -> Carry:
             (state, sums), batch = carry, call.indices[number]
+            images = call.images[batch]
+            if call.mirrored is not None:
+                images = jnp.where(call.mirrored[number, :, None, None, None], images[:, :, ::-1], images)
             state, metrics = train_step(
                 state,
-                call.images[batch],
+                images,
                 call.labels[batch],
                 model=self.model,
-                optimizer=self.optimizer,
+                optimizer=self.optimizer_at(rate),
                 loss=self.loss,
                 augment=self._inputs,
+                mix=self.mix,
                 auxiliary_weight=self.recipe.auxiliary_weight,
                 accumulate=self.recipe.accumulate,
                 unroll=not self.loops,
@@ -204,9 +217,10 @@ class Trainer:
 
         return step(0, carry) if len(call.indices) == 1 else lax.fori_loop(0, call.steps, step, carry)
 
-    def _take_steps_batched(self, carries: list[Carry], call: Call) -> list[Carry]:
-        def take(carry: Carry, indices: np.ndarray) -> Carry:
-            return self._take_steps(carry, call._replace(indices=indices))
+    def _take_steps_batched(self, carries: list[Carry], call: Call, rate: jax.Array) -> list[Carry]:
+        def take(carry: Carry, indices: np.ndarray, mirrored: np.ndarray | None) -> Carry:
+            return self._take_steps(carry, call._replace(indices=indices, mirrored=mirrored), rate)
 
-        stacked = jax.vmap(take)(jax.tree.map(lambda *leaves: jnp.stack(leaves), *carries), call.indices)
+        stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *carries)
+        stacked = jax.vmap(take)(stacked, call.indices, call.mirrored)
         return [jax.tree.map(lambda leaf, run=run: leaf[run], stacked) for run in range(len(carries))]

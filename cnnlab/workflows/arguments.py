@@ -45,6 +45,7 @@ def announce(dataset: Dataset, plans: list[Plan]) -> None:
 def _changes(plan: Plan) -> list[str]:
     recipe = plan.settings["recipe"]
     words = {"shift": "shifts", "flip": "flips", "distortion": "distortions", "color": "colour shifts"}
+    words |= {"jitter": "colour jitter", "cutout": "cutout", "mixup": "mixup", "cutmix": "CutMix"}
     changes = [word for field, word in words.items() if recipe[field]]
     if recipe["crop"] not in (None, "center"):
         changes.append("random crops")

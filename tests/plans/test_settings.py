@@ -33,9 +33,9 @@ VALUES = {
     "batch_size": [8, 16],
     "accumulate": [2],
     "validation_size": [0, 0.2],
-    "optimizer": ["sgd", "nesterov", "levenberg_marquardt", optax.sgd(0.1), optax.lion],
+    "optimizer": ["sgd", "nesterov", "muon", "airbench", "levenberg_marquardt", optax.sgd(0.1), optax.lion],
     "learning_rate": [0.07],
-    "schedule": ["constant", "steps"],
+    "schedule": ["constant", "cosine", "steps"],
     "warmup": [0.4],
     "milestones": [(0.5,)],
     "factors": [(0.5,)],
@@ -57,6 +57,13 @@ VALUES = {
     "distortion": [1.0],
     "color": [0.1],
     "test_crops": [2],
+    "decay": ["all"],
+    "padding": ["mean", "mirror"],
+    "alternate_flips": [True],
+    "jitter": [0.4],
+    "cutout": [4],
+    "mixup": [0.5],
+    "cutmix": [1.0],
 }
 SETTING = st.sampled_from([(key, value) for key, values in VALUES.items() for value in values])
 
@@ -73,8 +80,10 @@ def what_runs(plan):
             )
             moves.append(move)
         images = plan.augment(jax.random.key(0), jnp.asarray(DATA.train.images[:8], jnp.float32))
+        if plan.mix:
+            images, _ = plan.mix(jax.random.key(0), images)
         arrays = jax.tree.leaves([moves, state, plan.loss(logits, labels), images])
-    read_later = ("batch_size", "accumulate", "order", "crop", "test_crops")
+    read_later = ("batch_size", "accumulate", "order", "crop", "alternate_flips", "test_crops")
     return (
         [np.asarray(array).tobytes() for array in arrays],
         [getattr(plan.recipe, name) for name in read_later],
