@@ -31,6 +31,7 @@ from .training import train_step as train_step
 from .workflows.boost import boost as boost
 from .workflows.compare import compare as compare
 from .workflows.explain import explain as explain
+from .workflows.export import export as export
 from .workflows.runs import Run as Run
 from .workflows.runs import evaluate as evaluate
 from .workflows.runs import load_run as load_run

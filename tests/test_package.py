@@ -13,7 +13,7 @@ import cnnlab
 ROOT = Path(cnnlab.__file__).parent
 # A part may import only from the levels before its own.
 LEVELS = [
-    "errors",
+    "errors display panel",
     "files ops",
     "devices layers",
     "console",

@@ -18,6 +18,7 @@ COMMANDS: dict[str, tuple[Callable[[flags.FlagValues], None], Callable[..., None
     "report": (training.report_flags, training.report),
     "evaluate": (using.evaluate_flags, using.evaluate),
     "predict": (using.predict_flags, using.predict),
+    "export": (using.export_flags, using.export),
     "explain": (explaining.explain_flags, explaining.explain),
     "summary": (catalog.summary_flags, catalog.summary),
     "models": (catalog.models_flags, catalog.models),

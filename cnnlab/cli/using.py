@@ -13,15 +13,20 @@ from cnnlab.cli import flags as groups
 from cnnlab.errors import UsageError
 
 MODEL_HELP = "Your own model again, as file.py:Name, or the architecture of a .safetensors file."
+ONE_SOURCE = "Give one --run=FOLDER or one --pretrained=ID."
 
 
 def source_flags(values: FlagValues, run_help: str = "A run folder") -> None:
+    _weights_flags(values, run_help)
+    groups.define_dtype_flag(values)
+
+
+def _weights_flags(values: FlagValues, run_help: str) -> None:
     flags.DEFINE_multi_string("run", None, run_help, values)
     flags.DEFINE_multi_string(
         "pretrained", None, "In place of --run: a hub id or a .safetensors file", values
     )
     flags.DEFINE_string("model", None, MODEL_HELP, values)
-    groups.define_dtype_flag(values)
 
 
 def open_sources(values: FlagValues, most: int | None = None) -> list[Any]:
@@ -33,7 +38,7 @@ def open_sources(values: FlagValues, most: int | None = None) -> list[Any]:
 
     folders, weights = values.run or [], values.pretrained or []
     if not folders + weights or (most and len(folders + weights) > most):
-        raise UsageError("Give one --run=FOLDER or one --pretrained=ID.")
+        raise UsageError(ONE_SOURCE)
     configs = {folder: RunFolder(folder).config() for folder in folders}
     dtypes = [config["settings"]["dtype"] for config in configs.values()] + ["float32" for _ in weights]
     note(describe_devices(values.dtype or " and ".join(dict.fromkeys(dtypes))))
@@ -101,3 +106,28 @@ def predict(values: FlagValues, *paths: str) -> None:
         files.write_output(values.output, text)
     else:
         print(text, end="")
+
+
+def export_flags(values: FlagValues) -> None:
+    _weights_flags(values, "A run folder")
+    flags.DEFINE_string("output", None, "The file to write, ending in .onnx or .safetensors.", values)
+
+
+def export(values: FlagValues) -> None:
+    """Write a run or pretrained weights as an ONNX or safetensors file.
+
+    The ONNX model takes any number of uint8 NHWC images and gives their logits, in float32.
+    """
+    from cnnlab.console import say
+    from cnnlab.workflows.export import choose_format
+
+    if len((values.run or []) + (values.pretrained or [])) != 1:
+        raise UsageError(ONE_SOURCE)
+    if not values.output:
+        raise UsageError("Name the file to write: --output=model.onnx or --output=model.safetensors.")
+    choose_format(values.output)  # Before any download.
+    if values.run:
+        path = cnnlab.export(values.run[0], values.output, model=values.model)
+    else:
+        path = cnnlab.export(cnnlab.load_pretrained(values.pretrained[0], model=values.model), values.output)
+    say(f"Wrote {path}.")

@@ -2,11 +2,12 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -16,8 +17,11 @@ import scipy
 from PIL import Image
 
 from cnnlab.data import Preprocessing
+from cnnlab.display import Displayed
 from cnnlab.errors import UsageError
-from cnnlab.inference.packing import with_packed_kernels
+from cnnlab.inference.features import predict_features
+from cnnlab.inference.packing import Apply, with_packed_kernels
+from cnnlab.inference.predictions import Prediction, Predictions
 from cnnlab.layers.stock import adapt_stock_layers
 from cnnlab.models.calling import in_mode, with_batch_axis
 
@@ -41,16 +45,8 @@ def _in_parts(function: Callable[[np.ndarray], jax.Array], pixels: np.ndarray) -
     return np.concatenate([np.asarray(function(part)) for part in filled])[:count]
 
 
-class Prediction(NamedTuple):
-    """One class that a picture may show."""
-
-    index: int  # type: ignore[assignment]
-    name: str
-    probability: float
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Classifier:
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Classifier(Displayed):
     """Model, variables, preprocessing and class names in one.
 
     Attributes:
@@ -62,14 +58,18 @@ class Classifier:
     """
 
     model: nn.Module
-    variables: Mapping[str, Any] = dataclasses.field(repr=False)
+    variables: Mapping[str, Any]
     preprocessing: Preprocessing
-    class_names: tuple[str, ...] = dataclasses.field(repr=False)
-    class_ids: tuple[str, ...] = dataclasses.field(default=(), repr=False)
-    trained_on: str | None = dataclasses.field(default=None, repr=False)
+    class_names: tuple[str, ...]
+    class_ids: tuple[str, ...] = ()
+    trained_on: str | None = None
     temperature: float = 1.0
-    prior: tuple[float, ...] | None = dataclasses.field(default=None, repr=False)
-    seen: np.ndarray | None = dataclasses.field(default=None, repr=False)
+    prior: tuple[float, ...] | None = None
+    seen: np.ndarray | None = None
+
+    def __repr__(self) -> str:
+        size, classes = "x".join(map(str, self.preprocessing.shape)), len(self.class_names)
+        return f"<Classifier: {type(self.model).__name__} from {size} images to {classes:,} classes>"
 
     def apply(self, variables: Mapping[str, Any], pixels: jax.Array) -> jax.Array:
         """The pure function from 0-255 pixels to the logits whose softmax is the probabilities."""
@@ -83,31 +83,67 @@ class Classifier:
         # A class without training images was never learned, so nothing is made up to it.
         return logits - np.log([share or 1 for share in self.prior], dtype=np.float32)
 
+    def apply_features(self, variables: Mapping[str, Any], pixels: jax.Array) -> jax.Array:
+        """The pure function from 0-255 pixels to the vectors that `features` gives."""
+        return predict_features(self.model, variables, self.preprocessing.normalize(pixels))
+
     @functools.cached_property
     def _compiled(self) -> Callable[[np.ndarray], Any]:
+        return self._compile(self.apply)
+
+    @functools.cached_property
+    def _compiled_features(self) -> Callable[[np.ndarray], Any]:
+        return self._compile(self.apply_features)
+
+    def _compile(self, apply: Apply) -> Callable[[np.ndarray], Any]:
         variables = jax.device_put(self.variables)
         if jax.default_backend() == "cpu":
-            return functools.partial(_in_parts, with_packed_kernels(self.apply, variables))
-        return functools.partial(jax.jit(self.apply), variables)
+            return functools.partial(_in_parts, with_packed_kernels(apply, variables))
+        return functools.partial(jax.jit(apply), variables)
 
     def logits(self, pixels: np.ndarray) -> np.ndarray:
         """The logits of uint8 NHWC images that already have the network's size."""
         return np.asarray(self._compiled(pixels), np.float32)
 
-    def predict(self, pictures: Picture | Iterable[Picture], top_k: int = 5) -> list[list[Prediction]]:
+    def predict(self, pictures: Picture | Iterable[Picture], top_k: int = 5) -> Predictions:
         """The likeliest classes of each path, PIL image or array, best first."""
         if top_k < 1:
             raise UsageError(f"top_k must be at least 1, not {top_k}.")
-        items = self._as_list(pictures)
-        batch = max(1, min(PREDICTION_BATCH, len(items)))
-        predictions = []
-        for start in range(0, len(items), batch):
-            pixels = np.stack([self.preprocessing.fit(item) for item in items[start : start + batch]])
-            full = np.resize(pixels, (batch, *pixels.shape[1:]))  # One shape, so one compilation.
-            for row in scipy.special.softmax(self.logits(full)[: len(pixels)], axis=-1):
-                best = np.argsort(-row, kind="stable")[:top_k]
-                predictions.append([Prediction(int(i), self.class_names[i], float(row[i])) for i in best])
+        predictions = Predictions()
+        for item, pixels, logits in self._run_on_each(self.logits, pictures):
+            row = scipy.special.softmax(logits)
+            best = np.argsort(-row, kind="stable")[:top_k]
+            guesses = [Prediction(int(i), self.class_names[i], float(row[i])) for i in best]
+            predictions.add(guesses, pixels, os.fspath(item) if isinstance(item, str | os.PathLike) else None)
         return predictions
+
+    def features(self, images: Picture | Iterable[Picture]) -> np.ndarray:
+        """One vector per image: what the network hands to its head. For probes, search and clustering.
+
+        The head is the layer named `head`, or else the last dense or convolutional layer on the way to the
+        logits. If it takes maps and treats every position alike, each map is averaged to one number.
+
+        Args:
+            images: a path, PIL image or array, or several, of any size.
+
+        Returns:
+            A float32 array of shape [images, features].
+        """
+        if vectors := [vector for _, _, vector in self._run_on_each(self._compiled_features, images)]:
+            return np.stack(vectors)
+        one = jax.ShapeDtypeStruct((1, *self.preprocessing.shape), np.uint8)
+        return np.empty((0, jax.eval_shape(self.apply_features, self.variables, one).shape[1]), np.float32)
+
+    def _run_on_each(
+        self, function: Callable[[np.ndarray], Any], pictures: Any
+    ) -> Iterator[tuple[Picture, np.ndarray, np.ndarray]]:
+        """Each picture, with its fitted pixels and its row of the function's output."""
+        items = self._as_list(pictures)
+        size = max(1, min(PREDICTION_BATCH, len(items)))
+        for batch in itertools.batched(items, size, strict=False):
+            pixels = np.stack([self.preprocessing.fit(item) for item in batch])
+            full = np.resize(pixels, (size, *pixels.shape[1:]))  # One shape, so one compilation.
+            yield from zip(batch, pixels, np.asarray(function(full))[: len(batch)], strict=True)
 
     def _as_list(self, pictures: Any) -> list[Picture]:
         if isinstance(pictures, np.ndarray | jax.Array):
