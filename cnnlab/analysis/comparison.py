@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import math
 import operator
 from collections.abc import Mapping, Sequence
@@ -89,6 +90,12 @@ def differences(rows: Sequence[Row], baseline: Row, is_winner: bool = False) -> 
         )
         for row in others
     }
+
+
+def successive_differences(rows: Sequence[Row]) -> dict[str, Difference]:
+    """By label, each row against the one before it. The intervals hold all together."""
+    pairs = [(row, before) for before, row in itertools.pairwise(rows) if _shared_seeds(row, before)]
+    return {row.label: _difference(row, before, len(pairs), 1) for row, before in pairs}
 
 
 def sweep_lines(rows: Sequence[Row], option: str) -> dict[str, list[tuple[float, Estimate]]]:

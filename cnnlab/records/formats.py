@@ -28,6 +28,7 @@ _KEYS: dict[str, dict[str, Any]] = {
         "class_names": list,
     },
     "result.json": {"status": str, "model": str, "seed": int, "steps": int, "settings": _SETTINGS},
+    "ladder.json": {"rungs": [{"name": str, "year": int, "paper": str, "rate": float}]},
     "comparison.json": {
         "dataset": str,
         "data_fingerprint": str,
@@ -55,7 +56,7 @@ def write_record(path: Path, record: dict[str, Any]) -> None:
 
 
 def read_record(path: Path) -> dict[str, Any]:
-    """A config.json, result.json or comparison.json. Its `format_version` stays that of the file."""
+    """A config.json, result.json, comparison.json or ladder.json. Its `format_version` stays that of the file."""
     record = files.read_json(path)
     version = record.get("format_version")
     if not isinstance(version, int):

@@ -1,0 +1,153 @@
+"""The result of a ladder: its table of gains, and its staircase."""
+
+import dataclasses
+import functools
+import itertools
+import textwrap
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cnnlab import files
+from cnnlab.analysis.comparison import Row, successive_differences
+from cnnlab.analysis.statistics import Difference
+from cnnlab.files import Location
+from cnnlab.report import canvas
+from cnnlab.report.grid import Grid
+from cnnlab.report.table import Table
+from cnnlab.report.tables import abbreviate, format_estimate
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# By verdict: the words, the colour of the step, and that of its text.
+LOOKS = {
+    "better": ("a gain", "#9ecae1", "#08519c"),
+    "within noise": ("no gain shown", "#e3e3e3", "#555555"),
+    "worse": ("a loss", "#fdbe85", "#a63603"),
+    None: ("no verdict", "#f5f5f5", "#555555"),
+}
+ACCURACY_TICKS = (0, 20, 40, 60, 70, 80, 85, 90, 92, 94, 96, 97, 98, 99, 99.5, 99.8, 99.9)
+INCHES_PER_STEP = 0.95
+SMALLEST_ERROR = 0.05  # An axis of logarithms has no place for zero.
+
+
+@dataclasses.dataclass(frozen=True)
+class Ladder:
+    """What each rung gained over the one below it. `climb` and `load_ladder` return one.
+
+    Attributes:
+        table: the comparison of all rungs with the first.
+        rungs: for each, its "name", "year", "paper" and "rate", and the "validation_errors" of the rates
+            that were tried.
+
+    Example:
+        >>> import cnnlab
+        >>> rungs = [cnnlab.Rung("Softmax", 1958, "Cox", model="softmax")]
+        >>> cnnlab.climb(rungs, seeds=1, steps=2, verbose=False).grid.header[:3]
+        ['Rung', 'Year', 'Paper']
+    """
+
+    table: Table
+    rungs: tuple[Mapping[str, Any], ...]
+
+    @functools.cached_property
+    def gains(self) -> dict[str, Difference]:
+        """By name, a rung's accuracy minus that of the one below, in points. All intervals hold together."""
+        return {
+            name: change._replace(mean=-change.mean, low=-change.high, high=-change.low)
+            for name, change in successive_differences(self.table.rows).items()
+        }
+
+    @functools.cached_property
+    def grid(self) -> Grid:
+        """The table of rungs, for printing or as Markdown, LaTeX or HTML."""
+        rows = []
+        for rung, row in zip(self.rungs, self.table.rows, strict=True):
+            gain = self.gains.get(row.label)
+            cells = [row.label, str(rung["year"]), rung["paper"], f"{rung['rate']:g}"]
+            cells += [format_estimate(row.estimate()), _interval(gain, " (", ")"), _verdict(row, gain)]
+            rows.append([*cells, abbreviate(row.fact("multiply_adds"))])
+        header = ["Rung", "Year", "Paper", "Rate", "Test error %", "Gain", "Verdict", "Multiply-adds"]
+        return Grid(header, rows, self._caption())
+
+    def staircase(self) -> Figure:
+        """Each rung as a step at its accuracy. Halving the error is the same height anywhere."""
+        figure = canvas.blank(max(7, 1 + INCHES_PER_STEP * len(self.rungs)), 6)
+        figure.set_layout_engine("constrained")
+        axes = figure.subplots()
+        errors = {row.label: _error(row) for row in self.table.rows}
+        known = [error for error in errors.values() if error] or [50]
+        floor, ceiling = min(100, 1.4 * max(known)), min(known) / 1.7
+        for place, (below, name) in enumerate(itertools.pairwise([None, *errors])):
+            if error := errors[name]:
+                self._draw_step(axes, place, name, error, floor, errors[below] if below else None)
+
+        names = [f"{textwrap.fill(canvas.plain(rung['name']), 13)}\n{rung['year']}" for rung in self.rungs]
+        axes.set_xticks(range(len(names)), names, fontsize=9)
+        axes.set_yscale("log")
+        axes.set_yticks([100 - tick for tick in ACCURACY_TICKS], [f"{tick:g}" for tick in ACCURACY_TICKS])
+        axes.minorticks_off()
+        axes.set(xlim=(-0.5, len(names) - 0.5), ylim=(floor, ceiling), ylabel="Test accuracy %")
+        axes.tick_params(axis="x", length=0)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.set_title(f"What each idea gained on {canvas.plain(self.table.dataset)}", loc="left")
+        handles, labels = axes.get_legend_handles_labels()
+        if distinct := dict(zip(labels, handles, strict=True)):
+            title = "Points over the step before,\nwith a 95% interval"
+            axes.legend(distinct.values(), distinct, title=title, loc="upper left", frameon=False, alignment="left")
+        return figure
+
+    def save(self, folder: Location) -> None:
+        """Writes ladder.md, ladder.tex, staircase.png and staircase.pdf into a folder."""
+        folder, figure = Path(folder).expanduser(), self.staircase()
+        files.write_text(folder / "ladder.md", self.grid.markdown())
+        files.write_text(folder / "ladder.tex", self.grid.latex())
+        for name, encode in ("staircase.png", canvas.png), ("staircase.pdf", canvas.pdf):
+            with files.writing(folder / name):
+                (folder / name).write_bytes(encode(figure))
+
+    def __str__(self) -> str:
+        return str(self.grid)
+
+    def _draw_step(self, axes: Axes, place: int, name: str, error: float, floor: float, below: float | None) -> None:
+        gain = self.gains.get(name)
+        words, fill, ink = LOOKS[gain.verdict if gain else None]
+        axes.bar(place, error - floor, 1, floor, color=fill, edgecolor="white", label=words if gain else None)
+        axes.hlines(error, place - 0.5, place + 0.5, color=ink, linewidth=2)
+        text: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "color": ink}
+        axes.annotate(f"{100 - error:.1f}", (place, error), (0, -15), fontsize=11, weight="bold", **text)
+        if gain and below:
+            axes.annotate(_interval(gain, "\n", "", 1), (place, error), (0, 6), fontsize=8, **text)
+
+    def _caption(self) -> str:
+        first = max(self.table.rows, key=lambda row: len(row.results))
+        if not first.counted:
+            return ""
+        return (
+            f"Top-1 error on the {first.fact('test_examples'):,} test images of {self.table.dataset}, after "
+            f"{first.fact('epochs'):g} epochs in batches of {first.recipe['batch_size']}; seeds: "
+            f"{len(first.results)}. A gain is in points over the rung before, with paired intervals that all "
+            "hold together at 95%. Each rate was chosen by the validation error of one further seed."
+        )
+
+
+def _error(row: Row) -> float | None:
+    estimate = row.estimate()
+    return max(estimate.mean, SMALLEST_ERROR) if estimate else None
+
+
+def _interval(gain: Difference | None, opening: str, closing: str, digits: int = 2) -> str:
+    if gain is None:
+        return ""
+    mean, low, high = (f"{value:+.{digits}f}" for value in (gain.mean, gain.low, gain.high))
+    return f"{mean}{opening}{low} to {high}{closing}"
+
+
+def _verdict(row: Row, gain: Difference | None) -> str:
+    words = [LOOKS[gain.verdict][0]] if gain else []
+    for status, said in ("diverged", "diverged"), ("chance", "at chance"):
+        if row.having(status):
+            words.append(f"{len(row.having(status))} of {len(row.results)} {said}")
+    return row.failure or "; ".join(words)
