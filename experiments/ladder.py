@@ -41,7 +41,13 @@ class Climber(nn.Module):
         init = nn.initializers.variance_scaling(2 if self.activation == "relu" else 1, "fan_in", "normal")
 
         def conv(x: jax.Array, maps: int, size: int) -> jax.Array:
-            x = Conv(round(maps * self.width), size, use_bias=self.normalization == "none", kernel_init=init, dtype=self.dtype)(x)
+            x = Conv(
+                round(maps * self.width),
+                size,
+                use_bias=self.normalization == "none",
+                kernel_init=init,
+                dtype=self.dtype,
+            )(x)
             return normalize(self.normalization, x, train)
 
         x = images.astype(self.dtype)
@@ -69,7 +75,13 @@ def rungs(data: cnnlab.Dataset) -> list[Rung]:
         Rung("Softmax", 1958, "Cox", {"recipe": plain}, model=Climber, rate=0.01),
         Rung("A hidden layer", 1986, "Rumelhart et al.", {"hidden_layer": True}, rate=0.03),
         Rung("Convolution and pooling", 1990, "LeCun et al.", {"convolution": True}, rate=0.1),
-        Rung("ReLU and max-pooling", 2009, "Jarrett et al.", {"activation": "relu", "pooling": "max"}, rate=0.03),
+        Rung(
+            "ReLU and max-pooling",
+            2009,
+            "Jarrett et al.",
+            {"activation": "relu", "pooling": "max"},
+            rate=0.03,
+        ),
         Rung("Augmentation", 2012, "Krizhevsky et al.", {"shift": usual.shift, "flip": usual.flip}),
         Rung("Dropout", 2012, "Hinton et al.", {"dropout": 0.5}),
         Rung("Deep 3x3 stacks", 2014, "Simonyan and Zisserman", {"stacks": True}),

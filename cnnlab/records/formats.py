@@ -56,7 +56,7 @@ def write_record(path: Path, record: dict[str, Any]) -> None:
 
 
 def read_record(path: Path) -> dict[str, Any]:
-    """A config.json, result.json, comparison.json or ladder.json. Its `format_version` stays that of the file."""
+    """Any of the files named in `_KEYS`. Its `format_version` stays that of the file."""
     record = files.read_json(path)
     version = record.get("format_version")
     if not isinstance(version, int):

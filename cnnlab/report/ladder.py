@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 import textwrap
 from collections.abc import Mapping
 from pathlib import Path
@@ -80,9 +79,9 @@ class Ladder:
         errors = {row.label: _error(row) for row in self.table.rows}
         known = [error for error in errors.values() if error] or [50]
         floor, ceiling = min(100, 1.4 * max(known)), min(known) / 1.7
-        for place, (below, name) in enumerate(itertools.pairwise([None, *errors])):
-            if error := errors[name]:
-                self._draw_step(axes, place, name, error, floor, errors[below] if below else None)
+        for place, (name, error) in enumerate(errors.items()):
+            if error:
+                self._draw_step(axes, place, name, error, floor)
 
         names = [f"{textwrap.fill(canvas.plain(rung['name']), 13)}\n{rung['year']}" for rung in self.rungs]
         axes.set_xticks(range(len(names)), names, fontsize=9)
@@ -96,7 +95,9 @@ class Ladder:
         handles, labels = axes.get_legend_handles_labels()
         if distinct := dict(zip(labels, handles, strict=True)):
             title = "Points over the step before,\nwith a 95% interval"
-            axes.legend(distinct.values(), distinct, title=title, loc="upper left", frameon=False, alignment="left")
+            axes.legend(
+                distinct.values(), distinct, title=title, loc="upper left", frameon=False, alignment="left"
+            )
         return figure
 
     def save(self, folder: Location) -> None:
@@ -111,14 +112,14 @@ class Ladder:
     def __str__(self) -> str:
         return str(self.grid)
 
-    def _draw_step(self, axes: Axes, place: int, name: str, error: float, floor: float, below: float | None) -> None:
+    def _draw_step(self, axes: Axes, place: int, name: str, error: float, floor: float) -> None:
         gain = self.gains.get(name)
         words, fill, ink = LOOKS[gain.verdict if gain else None]
         axes.bar(place, error - floor, 1, floor, color=fill, edgecolor="white", label=words if gain else None)
         axes.hlines(error, place - 0.5, place + 0.5, color=ink, linewidth=2)
         text: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "color": ink}
         axes.annotate(f"{100 - error:.1f}", (place, error), (0, -15), fontsize=11, weight="bold", **text)
-        if gain and below:
+        if gain:
             axes.annotate(_interval(gain, "\n", "", 1), (place, error), (0, 6), fontsize=8, **text)
 
     def _caption(self) -> str:

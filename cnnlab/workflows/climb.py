@@ -14,7 +14,7 @@ from cnnlab.errors import DivergedError, ModelError, UsageError
 from cnnlab.files import Location
 from cnnlab.plans.entries import Entry, Model
 from cnnlab.plans.rows import plan_rows
-from cnnlab.plans.settings import MODEL, from_keywords, merged, of_model
+from cnnlab.plans.settings import MODEL, from_keywords, merged
 from cnnlab.records.formats import read_record, write_record
 from cnnlab.report.ladder import Ladder
 from cnnlab.workflows.arguments import check_saving, load
@@ -74,7 +74,8 @@ def climb(
     Args:
         rungs: from the bottom up.
         seeds: how many runs of each rung are compared.
-        data, data_dir, data_options, workdir, runs_dir, checkpoint_every, tensorboard, verbose: as for `compare`.
+        data, data_dir, data_options: as for `compare`.
+        workdir, runs_dir, checkpoint_every, tensorboard, verbose: likewise.
         model_options, **settings: model options, and recipe options or `dtype`, for all rungs.
 
     Example:
@@ -106,7 +107,9 @@ def climb(
         records[-1]["validation_errors"] = errors
 
     saving: dict[str, Any] = {"checkpoint_every": checkpoint_every, "tensorboard": tensorboard}
-    table = compare(tuned, dataset, seeds=seeds, workdir=workdir, runs_dir=runs_dir, verbose=verbose, **saving)
+    table = compare(
+        tuned, dataset, seeds=seeds, workdir=workdir, runs_dir=runs_dir, verbose=verbose, **saving
+    )
     ladder = Ladder(table, tuple(records))
     if folder := table.workdir:
         on_writer(lambda: write_record(folder / "ladder.json", {"rungs": records}))
@@ -155,7 +158,9 @@ def entries_of(rungs: Sequence[Rung], shared: Mapping[str, Any]) -> list[Entry]:
     return entries
 
 
-def search_rate(attempt: Callable[[float], tuple[float, float]], first: float) -> dict[float, tuple[float, float]]:
+def search_rate(
+    attempt: Callable[[float], tuple[float, float]], first: float
+) -> dict[float, tuple[float, float]]:
     """The rates that were tried, rising, each with what `attempt` gave. Less is better.
 
     >>> list(search_rate(lambda rate: (abs(rate - 1), 0), first=0.1))
