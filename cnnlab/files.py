@@ -53,14 +53,16 @@ def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode(errors="backslashreplace"))
 
 
-def write_output(location: Location, text: str) -> None:
+def write_output(location: Location, content: str | bytes) -> None:
     """Writes to a path that the user gave. Only such a path may be a link, a pipe or a device."""
     path = Path(location).expanduser()
+    if isinstance(content, str):
+        content = content.encode(errors="backslashreplace")
     if path.exists() and not path.is_file():
         with writing(path):
-            path.write_text(text, "utf-8")
+            path.write_bytes(content)
     else:
-        write_text(path.resolve(), text)
+        write_bytes(path.resolve(), content)
 
 
 def make_subfolder(path: Path) -> Path:

@@ -10,7 +10,7 @@ import flax.linen as nn
 from cnnlab.analysis.receptive_field import receptive_fields
 from cnnlab.layers import Subsample
 from cnnlab.models.graph import Value
-from cnnlab.models.tracing import LayerCall, trace
+from cnnlab.models.tracing import LayerCall, Trace, trace
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +27,12 @@ class LayerSummary:
       multiply_adds: of its convolutions and matrix products.
       receptive_field: the most rows and columns of the image that one of its units depends on. Padding is
         not image, so this never exceeds the image's size.
+
+    Example:
+      >>> import cnnlab
+      >>> first = cnnlab.summarize(cnnlab.create_model("mlp"), (28, 28, 1))[0]
+      >>> first.name, first.kind, first.parameters
+      ('hidden1', 'Dense', 235500)
     """
 
     name: str
@@ -40,16 +46,12 @@ class LayerSummary:
 
 
 def summarize(model: nn.Module, image_shape: Sequence[int]) -> list[LayerSummary]:
-    """The layers of any linen module that lead to its logits, in order, from shapes alone.
+    """The layers of a module, without their table and picture."""
+    return summarize_layers(trace(model, image_shape))
 
-    A block that only joins other layers has no row, and neither has dropout.
 
-    >>> from cnnlab.models import create_model
-    >>> s2 = summarize(create_model("lenet5"), (32, 32, 1))[1]
-    >>> s2.name, s2.output_shape, s2.parameters, s2.connections, s2.receptive_field
-    ('s2', (14, 14, 6), 12, 5880, (6, 6))
-    """
-    traced = trace(model, image_shape)
+def summarize_layers(traced: Trace) -> list[LayerSummary]:
+    """The layers that lead to the logits, in order, but for dropout and blocks that only join layers."""
     multiply_adds: collections.Counter[int] = collections.Counter()
     outputs: dict[int, Value] = {}
     for operation in traced.operations:

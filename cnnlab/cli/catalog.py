@@ -16,17 +16,23 @@ def summary_flags(values: FlagValues) -> None:
         "channels", None, "1 for grey, 3 for colour. By default the paper's.", 1, flag_values=values
     )
     flags.DEFINE_integer("num_classes", None, "By default the paper's.", 1, flag_values=values)
+    flags.DEFINE_string("picture", None, "Draws the network in this .svg, .png or .pdf file.", values)
 
 
 def summary(values: FlagValues) -> None:
-    """Print a network layer by layer.
+    """Print a network layer by layer, and draw it.
 
     Your own model is shown on 32x32 colour images and 10 classes, unless the flags say otherwise.
     """
-    from cnnlab.workflows.overview import layer_table
+    from cnnlab.workflows.overview import network_summary
 
     options = groups.parse_options(values.model_option, "model_option")
-    print(layer_table(values.model, values.image_size, values.channels, values.num_classes, options))
+    layers = network_summary(values.model, values.image_size, values.channels, values.num_classes, options)
+    if values.picture:
+        layers.picture.save(values.picture)
+    print(layers)
+    if values.picture:
+        print(f"Saved {values.picture}")
 
 
 def models_flags(values: FlagValues) -> None:

@@ -11,6 +11,7 @@ from cnnlab.analysis.mistakes import class_errors, commonest_confusions
 from cnnlab.report import classifier_figures as charts
 from cnnlab.report import pictures
 from cnnlab.report.canvas import evenly, png
+from cnnlab.report.diagram import Drawing
 from cnnlab.report.figures import SPLITS, run_curves
 from cnnlab.report.grid import Grid
 from cnnlab.report.pages import render
@@ -31,10 +32,11 @@ def explanation_page(
     dataset: str,
     image: str,
     result: Record | None = None,
+    network: Drawing | None = None,
 ) -> str:
     """`name`, `dataset` and `image` are its words for the network, the test images and the one image.
 
-    `result` is that of the run whose `history` this is.
+    `result` is that of the run whose `history` this is. `network` is the network's picture.
     """
     names, filters, templates = findings.class_names, findings.first_filters, findings.class_templates
     maps, profile = list(findings.feature_maps.items()), findings.depth_profile
@@ -48,6 +50,7 @@ def explanation_page(
         dataset=dataset,
         image=image,
         findings=findings,
+        network=network,
         shows_top5=len(names) >= FEWEST_FOR_TOP5,
         curves=_curves(history, result or {}, findings.temperature) if history else [],
         errors=findings.errors and _errors(findings.errors, names),

@@ -16,18 +16,29 @@ from cnnlab.errors import UsageError
 from cnnlab.files import Location
 from cnnlab.inference import Classifier
 from cnnlab.inference.classifier import Picture
+from cnnlab.report.diagram import draw_network, name_of
 from cnnlab.report.explanation_page import explanation_page
 from cnnlab.workflows.runs import Run, own_dataset, recorded_run, unseen_split
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
-    """A self-contained HTML `page`, which a notebook shows, and the arrays behind it."""
+    """The page that `explain` makes. A notebook shows it.
+
+    Attributes:
+        page: the HTML, which holds all its pictures.
+        findings: the arrays behind the page.
+    """
 
     page: str
     findings: Findings
 
     def save(self, path: Location) -> None:
+        """Writes the page to a file.
+
+        Args:
+            path: the file, such as "lenet.html".
+        """
         files.write_output(path, self.page)
 
     def _repr_html_(self) -> str:
@@ -44,7 +55,7 @@ def explain(
     data_options: Mapping[str, Any] | None = None,
     name: str | None = None,
 ) -> Explanation:
-    """Shows a classifier's learning curves, mistakes, filters, feature maps, saliency and Grad-CAM.
+    """Makes a page of a classifier's layers, learning curves, mistakes, filters, maps and saliency.
 
     Args:
         source: a run, its folder, or any classifier, such as `load_pretrained` gives.
@@ -52,7 +63,19 @@ def explain(
             they were. Without any, the page has no confusions and no mistakes.
         image: the picture to follow through the network; by default the first test image, else a sample.
         output: where to save the page.
+        data_dir: where a named data set is stored, as for `load_dataset`.
+        data_options: further arguments of `load_dataset`.
         name: what the page calls the network.
+
+    Returns:
+        The page, which a notebook shows, and the arrays behind it.
+
+    Example:
+        >>> import cnnlab
+        >>> data = cnnlab.load_dataset("mnist_5k").subset(train=100, test=20)
+        >>> linear = cnnlab.solve("softmax", data, solver="least_squares", weight_decay=0.1).classifier
+        >>> explain(linear).findings.class_templates.shape
+        (10, 28, 28, 1)
     """
     if isinstance(source, str | os.PathLike):
         source = recorded_run(source)
@@ -69,9 +92,9 @@ def explain(
     pixels, about = _choose_image(classifier, image, split)
     findings = gather(classifier, pixels, split, left_out)
     dataset = data.name if isinstance(data, Dataset) else Path(data or "").name or str(data)
-    page = explanation_page(
-        findings, history, name or type(classifier.model).__name__, dataset, about, result
-    )
+    name = name or name_of(classifier.model)
+    network = draw_network(classifier.model, classifier.preprocessing.shape, name)
+    page = explanation_page(findings, history, name, dataset, about, result, network)
     explanation = Explanation(page, findings)
     if output is not None:
         explanation.save(output)

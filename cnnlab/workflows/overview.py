@@ -7,25 +7,25 @@ from typing import Any
 import flax.linen as nn
 
 from cnnlab import models
-from cnnlab.analysis.summary import summarize
 from cnnlab.data import Dataset
 from cnnlab.errors import ModelError, UsageError
 from cnnlab.plans import networks
 from cnnlab.plans.entries import Entry
 from cnnlab.report.grid import Grid
-from cnnlab.report.networks import catalog_grid, layer_grid
+from cnnlab.report.networks import catalog_grid
+from cnnlab.report.summary import Summary, summarize
 from cnnlab.training import Recipe, get_recipe
 
 USER_IMAGE, USER_CLASSES = (32, 32, 3), 10
 
 
-def layer_table(
+def network_summary(
     model: str | nn.Module,
     image_size: int | None = None,
     channels: int | None = None,
     num_classes: int | None = None,
     options: Mapping[str, Any] | None = None,
-) -> Grid:
+) -> Summary:
     """A network layer by layer, by default on the input of its paper."""
     entry, options, source = Entry(model), dict(options or {}), networks.load_source(model)
     side, _, usual_channels = models.describe(source).image_shape if isinstance(source, str) else USER_IMAGE
@@ -36,9 +36,9 @@ def layer_table(
         names = [str(number) for number in range(num_classes or USER_CLASSES)]
         module, _ = networks.build_network(source, options, names, side, "float32")
     shape = side, side, channels or usual_channels
-    title = entry.name + (", small form," if models.form(module) == "small" else "")
+    title = entry.name + (" (small form)" if models.form(module) == "small" else "")
     try:
-        return layer_grid(title, shape, summarize(module, shape), models.count(module, shape))
+        return summarize(module, shape, title)
     except UsageError:
         raise
     except Exception as error:

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from cnnlab.analysis.summary import summarize
 from cnnlab.layers import Conv
 from cnnlab.models import activations, count, create_model, describe
+from cnnlab.report.summary import summarize
 
 KEY = jax.random.key(0)
 

@@ -19,6 +19,7 @@ def test_the_page_of_a_users_module_whose_classes_have_hostile_names(tmp_path):
     explanation = cnnlab.explain(run, data, output=tmp_path / "new" / "page.html")
     page = Page((tmp_path / "new" / "page.html").read_text(encoding="utf-8"))
     assert all(name in page.text for name in NAMES)
+    assert "<svg" in explanation.page and "Conv_0" in page.text.partition("Learning curves")[0]
     assert f"{run.result['top1_error']:.2f}%" in page.text
     charts = "Error", "Loss", "Confusion matrix", "Error by class", "Activation sparsity", "Gradient size"
     assert {*charts, "Saliency", "4 filters of 3x3x3", "BatchNorm_0\n4 maps of 4x4"} <= set(page.pictures)
