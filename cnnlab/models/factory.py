@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from flax.typing import Dtype
 
 from cnnlab.errors import check_choice
-from cnnlab.models.catalog import describe
 from cnnlab.models.fields import checked
+from cnnlab.models.names import describe
 from cnnlab.models.resnet import Residual
 
 LARGEST_SMALL_IMAGE = 64

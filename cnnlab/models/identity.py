@@ -5,9 +5,9 @@ from typing import Any
 import flax.linen as nn
 
 from cnnlab.errors import UsageError
-from cnnlab.models.catalog import ModelInfo, relatives
-from cnnlab.models.densenet import DenselyConnected
+from cnnlab.models.catalog import ModelInfo
 from cnnlab.models.factory import FIELD_OF_OPTION, model_options
+from cnnlab.models.names import relatives
 from cnnlab.models.parts import Network
 from cnnlab.models.resnet import Residual
 
@@ -33,9 +33,8 @@ def identify(module: nn.Module) -> ModelInfo | None:
         blocks_apart = sum(changed["blocks"]) - sum(info.fields["blocks"]) if "blocks" in changed else 0
         return not _LAYOUT.isdisjoint(changed), len(changed), abs(blocks_apart)
 
-    blocks = module.blocks[0] if isinstance(module, Residual | DenselyConnected) else 1
     for network in type(module).__mro__:
-        if candidates := relatives(network, blocks):
+        if candidates := relatives(network, module):
             return min(candidates, key=distance)
     return None
 

@@ -36,7 +36,8 @@ def convert_narrow(name, tensors, images):
     names = torch_layout.standard_names(tensors)
     shapes = {standard: tensors[stored].shape for standard, stored in names.items()}
     assert torch_layout.recognise(shapes) == name
-    model = create_model(name, 5, width=1 / 8, **torch_layout.ARCHITECTURES[name])
+    narrower = {"cardinality": 4, "path_width": 32} if name == "resnext50" else {}
+    model = create_model(name, 5, width=1 / 8, **torch_layout.ARCHITECTURES[name], **narrower)
     return model, torch_layout.convert(name, model, images.shape[1:], shapes, lambda key: tensors[names[key]])
 
 
@@ -48,7 +49,7 @@ def convert_narrow(name, tensors, images):
         ("alexnet_torchvision", 224),
         *(
             pytest.param(name, 64, marks=pytest.mark.slow)
-            for name in ("resnet50", "densenet121", "googlenet_torchvision")
+            for name in ("resnet50", "resnext50", "se_resnet50", "densenet121", "googlenet_torchvision")
         ),
     ],
 )
@@ -124,6 +125,14 @@ def test_a_local_file_gets_torchvisions_preprocessing_and_imagenets_classes(weig
     assert np.array_equal(classifier.variables["params"]["head"]["kernel"], tensors["fc.weight"].T)
     name, options = pretrained_architecture(weights)
     assert create_model(name, image_size=32, **json.loads(json.dumps(options))) == classifier.model
+
+
+@pytest.mark.parametrize(
+    ("timm_name", "name"), [("resnext50_32x4d", "resnext50"), ("seresnet50", "se_resnet50")]
+)
+def test_timms_names_lead_to_the_catalogs(hub, tmp_path, timm_name, name):
+    (tmp_path / "config.json").write_text(json.dumps(TIMM_CONFIG | {"architecture": timm_name}))
+    assert pretrained_architecture("someone/network")[0] == name
 
 
 def test_a_hub_id_brings_its_own_preprocessing_and_labels(hub, tmp_path):

@@ -4,6 +4,7 @@ import zlib
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.special import expit
 
 from cnnlab.models.googlenet import MODULES
 
@@ -29,10 +30,11 @@ class Reference:
         x = np.pad(x, [(0, 0), (0, 0), *[(padding, padding + extra)] * 2], constant_values=fill)
         return sliding_window_view(x, (size, size), (2, 3))[:, :, ::stride, ::stride]
 
-    def conv(self, x, name, maps, size, stride=1, padding=None, bias=False):
-        weight = self.weight(name, maps, x.shape[1], size, size)
+    def conv(self, x, name, maps, size, stride=1, padding=None, bias=False, groups=1):
+        weight = self.weight(name, maps, x.shape[1] // groups, size, size)
         patches = self.windows(x, size, stride, size // 2 if padding is None else padding)
-        y = np.einsum("nchwij,fcij->nfhw", patches, weight, optimize=True)
+        pairs = zip(np.split(patches, groups, axis=1), np.split(weight, groups), strict=True)
+        y = np.concatenate([np.einsum("nchwij,fcij->nfhw", *pair, optimize=True) for pair in pairs], axis=1)
         return y + self.draw(f"{name}.bias", (maps,), -0.1, 0.1)[:, None, None] if bias else y
 
     def norm(self, x, name, epsilon=1e-5):
@@ -84,20 +86,23 @@ class Reference:
         self.stages["pool1"] = x.transpose(0, 2, 3, 1)
         return x
 
-    def resnet18(self, x, blocks=(2, 2, 2, 2), bottleneck=False):
+    def resnet18(self, x, blocks=(2, 2, 2, 2), bottleneck=False, groups=1, gated=False):
         x = self.stem(x, "conv1", "bn1")
         for stage, count in enumerate(blocks):
             for block in range(count):
                 name, maps = f"layer{stage + 1}.{block}", 64 * 2**stage // self.divisor
                 stride = 2 if stage and not block else 1
+                inner = 2 * maps if groups > 1 else maps
                 layers = (
-                    [(maps, 1, 1), (maps, 3, stride), (4 * maps, 1, 1)]
+                    [(inner, 1, 1), (inner, 3, stride, None, False, groups), (4 * maps, 1, 1)]
                     if bottleneck
                     else [(maps, 3, stride), (maps, 3, 1)]
                 )
                 y = x
                 for i, layer in enumerate(layers, 1):
                     y = self.norm(self.conv(relu(y), f"{name}.conv{i}", *layer), f"{name}.bn{i}")
+                if gated:
+                    y = self.gate(y, f"{name}.se")
                 if x.shape != y.shape:
                     x = self.norm(
                         self.conv(x, f"{name}.downsample.0", y.shape[1], 1, stride), f"{name}.downsample.1"
@@ -108,6 +113,17 @@ class Reference:
 
     def resnet50(self, x):
         return self.resnet18(x, (3, 4, 6, 3), bottleneck=True)
+
+    def resnext50(self, x):
+        return self.resnet18(x, (3, 4, 6, 3), bottleneck=True, groups=32 // self.divisor)
+
+    def se_resnet50(self, x):
+        return self.resnet18(x, (3, 4, 6, 3), bottleneck=True, gated=True)
+
+    def gate(self, x, name):
+        """timm's squeeze-and-excitation, whose dense layers are 1x1 convolutions."""
+        hidden = self.conv(x.mean((2, 3), keepdims=True), f"{name}.fc1", x.shape[1] // 16, 1, bias=True)
+        return x * expit(self.conv(relu(hidden), f"{name}.fc2", x.shape[1], 1, bias=True))
 
     def densenet121(self, x):
         def composite(x, name, suffix, maps, size):

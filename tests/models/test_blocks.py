@@ -212,6 +212,8 @@ def test_a_subclass_may_set_its_block_without_an_annotation():
         ("plain20", {"block": Bare}, "shortcut='none' cannot reach"),
         ("resnet8", {"block": Bare, "bottleneck": True}, "both choose the block"),
         ("resnet8", {"block": partial(BasicBlock, shortcut="C"), "shortcut": "B"}, "contradicts"),
+        ("wrn10_1", {"block": Bare, "dropout": 0.3}, "no field dropout"),
+        ("resnext50", {"block": BasicBlock, "cardinality": 8}, "no field cardinality"),
         ("densenet10", {"block": NewMaps, "dropout": 0.1}, "no field dropout"),
         ("googlenet", {"block": OneBranch, "normalization": "batch"}, "no field normalization"),
         ("googlenet", {"block": OneBranch, "variant": "torchvision"}, "no field large_size"),

@@ -26,6 +26,8 @@ PUBLISHED = [
     ("lenet5_modern", 61_706, 5, None),
     ("alexnet", 60_965_224, 8, 0.724),
     ("alexnet_torchvision", 61_100_840, 8, 0.714),
+    ("zfnet", 62_357_608, 8, None),
+    ("nin", 966_986, 9, None),
     ("vgg11", 132_863_336, 11, 7.609),
     ("vgg11_lrn", 132_863_336, 11, 7.609),
     ("vgg13", 133_047_848, 13, 11.308),
@@ -52,6 +54,16 @@ PUBLISHED = [
     ("resnet110", 1_727_962, 110, None),
     ("plain20", 269_722, 20, None),
     ("plain56", 853_018, 56, None),
+    ("preact_resnet20", 269_722, 20, None),  # Moving the layers adds no weight to resnet20's.
+    ("preact_resnet110", 1_727_962, 110, None),
+    ("preact_resnet164", 1_703_258, 164, None),
+    # The paper gives 2.7, 11.0, 36.5 and 8.9 million. Its depths count two projections.
+    ("wrn16_4", 2_748_890, 14, None),
+    ("wrn16_8", 10_961_370, 14, None),
+    ("wrn28_10", 36_479_194, 26, None),
+    ("wrn40_4", 8_949_210, 38, None),
+    ("resnext50", 25_028_904, 50, 4.230),
+    ("se_resnet50", 28_088_024, 50 + 2 * 16, None),  # Each block's gate has two dense layers.
     ("densenet121", 7_978_856, 121, 2.834),
     ("densenet40", 1_019_722, 40, None),
     ("densenet_bc100", 769_162, 100, None),
@@ -62,6 +74,7 @@ DEEPEST = [
     ("densenet201", 20_013_928, 201, 4.291),
     ("densenet264", 33_337_704, 2 * (6 + 12 + 64 + 48) + 5, None),  # Its name is one short.
     ("resnet1202", 19_421_274, 1202, None),
+    ("preact_resnet1001", 10_327_706, 1001, None),  # The paper says 10.2 million.
 ]
 
 
@@ -119,7 +132,9 @@ def test_every_kind_of_network_trains_on_every_usual_size(name, shape):
     assert logit_shape(create_model(name, 7, shape[0], 0.25, "bfloat16"), *shape, train=True) == (2, 7)
 
 
-@pytest.mark.parametrize("name", ["net5", "lenet1", "lenet4", "lenet5", "alexnet", "vgg11", "resnet8"])
+@pytest.mark.parametrize(
+    "name", ["net5", "lenet1", "lenet4", "lenet5", "alexnet", "zfnet", "nin", "vgg11", "resnet8"]
+)
 def test_colour_images_need_not_be_square(name):
     assert logit_shape(create_model(name, 7, 33, 0.1, "bfloat16"), 33, 47, 3) == (2, 7)
 
@@ -147,6 +162,8 @@ def test_other_depths_and_plain_twins_are_built_from_their_names():
     assert create_model("resnet14").blocks == (2, 2, 2)
     assert create_model("densenet_bc22").blocks == (3, 3, 3)
     assert create_model("plain50") == create_model("resnet50", shortcut="none")
+    assert create_model("preact_resnet14").blocks == (2, 2, 2)
+    assert create_model("wrn22_8") == create_model("wrn16_4", blocks=(3, 3, 3), widening=8)
     assert not describe("plain50").published
 
 
@@ -163,6 +180,12 @@ def test_options_survive_json(name):
         ("resnet_20", {}, "Did you mean 'resnet20'"),
         ("resnet21", {}, r"6n\+2"),
         ("resnet6000002", {}, "up to 2000"),
+        ("resnet20_4", {}, "Did you mean 'resnet20'"),
+        ("preact_resnet18", {}, r"6n\+2"),
+        ("wrn50_2", {}, r"wrn28_10.*6n\+4"),
+        ("wrn28", {}, "as in wrn28_4"),
+        ("wrn28_5000", {}, "widening up to 1000"),
+        ("resnext50", {"bottleneck": False}, "no basic block"),
         ("lenet3", {}, "No LeNet-2 or LeNet-3"),
         ("mlp", {"hiden": [3]}, "Did you mean 'hidden'"),
         ("mlp", {"hidden": [3, 0]}, "whole number"),

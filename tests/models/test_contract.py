@@ -16,10 +16,16 @@ TINY = {
     "lenet5": {},
     "lenet5_modern": {},
     "alexnet": {"width": 1 / 16},
+    "zfnet": {"width": 1 / 16},
+    "nin": {"width": 1 / 16},
     "vgg11": {"width": 1 / 16},
     "googlenet": {"width": 1 / 16},
     "resnet20": {"width": 1 / 4, "blocks": [1, 1]},
+    "preact_resnet20": {"width": 1 / 4, "blocks": [1, 1]},
+    "wrn16_4": {"width": 1 / 4, "blocks": [1], "dropout": 0.3},
+    "resnext50": {"width": 1 / 16, "blocks": [1], "cardinality": 4, "path_width": 32},
     "densenet_bc100": {"width": 1 / 4, "blocks": [1, 1], "remat": True},
+    "se_resnet50": {"width": 1 / 16, "blocks": [1], "reduction": 2},
 }
 
 

@@ -26,6 +26,7 @@ class MyBlock(BasicBlock):
 
 
 UNLISTED = ["resnet8", "resnet1202", "plain14", "plain50", "densenet264", "densenet10", "densenet_bc22"]
+UNLISTED += ["preact_resnet8", "preact_resnet1001", "wrn10_1", "wrn28_2"]
 
 
 @pytest.mark.parametrize("name", [*list_models(), *UNLISTED])
@@ -60,6 +61,10 @@ def test_a_named_network_is_itself(name):
         ("resnet50", {"block": MyBottleneck}, "resnet50", {"block": MyBottleneck}),
         ("resnet18", {"block": MyBottleneck}, "resnet18", {"block": MyBottleneck}),
         ("resnet101", {"block": MyBlock}, "resnet101", {"block": MyBlock}),
+        ("wrn28_10", {"widening": 2}, "wrn28_2", {}),
+        ("wrn28_10", {"dropout": 0.3}, "wrn28_10", {"dropout": 0.3}),
+        ("preact_resnet110", {"bottleneck": True, "shortcut": "B"}, "preact_resnet164", {}),
+        ("se_resnet50", {"block": MyBlock}, "se_resnet50", {"block": MyBlock}),
         ("softmax", {"init": "paper"}, "softmax", {"init": "paper"}),
     ],
 )
