@@ -16,14 +16,22 @@ _LAYOUT = {"blocks", "configuration", "hidden", "number", "variant"}
 
 
 def identify(module: nn.Module) -> ModelInfo | None:
-    """The named network that this one is, or is nearest to; None unless its class derives from the catalog's.
+    """Finds the named network that a module is, or is nearest to.
 
-    The nearest has the same layout of layers if any has, then the fewest other options that differ, then
-    the nearest number of blocks.
+    The nearest has the same layout of layers if any has, then the fewest other options that differ, then the
+    nearest number of blocks.
 
-    >>> from cnnlab.models import create_model
-    >>> identify(create_model("resnet20", blocks=(1, 1, 1), width=0.5)).name
-    'resnet8'
+    Args:
+        module: any linen module.
+
+    Returns:
+        What the catalog knows of that network, or None if the module's class derives from none of the
+        catalog's.
+
+    Example:
+        >>> from cnnlab.models import create_model, identify
+        >>> identify(create_model("resnet20", blocks=(1, 1, 1), width=0.5)).name
+        'resnet8'
     """
     if not isinstance(module, Network):
         return None
@@ -40,13 +48,22 @@ def identify(module: nn.Module) -> ModelInfo | None:
 
 
 def changed_options(module: nn.Module) -> dict[str, Any]:
-    """The options of `create_model`, `width` among them, in which a network differs from `identify`'s entry.
+    """Lists the options in which a network differs from the named one that `identify` finds.
 
-    `num_classes`, `dtype` and the fields that a subclass adds are not among them.
+    Args:
+        module: a network of the catalog, or of a subclass.
 
-    >>> from cnnlab.models import create_model
-    >>> changed_options(create_model("vgg11", normalization="batch", init="paper", width=0.5))
-    {'init': 'paper', 'width': 0.5}
+    Returns:
+        Keywords of `create_model`, `width` among them. `num_classes`, `dtype` and the fields that a subclass
+        adds are left out.
+
+    Raises:
+        UsageError: if `identify` finds none.
+
+    Example:
+        >>> from cnnlab.models import changed_options, create_model
+        >>> changed_options(create_model("vgg11", normalization="batch", init="paper", width=0.5))
+        {'init': 'paper', 'width': 0.5}
     """
     info = identify(module)
     if info is None:
