@@ -1,5 +1,6 @@
 """The networks, one family per file, with a catalog of their names and tools that work on any module."""
 
+from cnnlab.models.airbench import Airbench
 from cnnlab.models.alexnet import AlexNet, TorchvisionAlexNet
 from cnnlab.models.calling import activations
 from cnnlab.models.catalog import ModelInfo
@@ -34,6 +35,7 @@ __all__ = [
     "IMAGENET_WINNERS",
     "MLP",
     "VGG",
+    "Airbench",
     "AlexNet",
     "AuxiliaryHead",
     "BasicBlock",

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
+from cnnlab.models.airbench import Airbench
 from cnnlab.models.alexnet import AlexNet, TorchvisionAlexNet
 from cnnlab.models.dense import MLP, Softmax
 from cnnlab.models.densenet import CifarDenseNet, DenseNet
@@ -104,6 +105,7 @@ _ORIGINS: dict[type[Network], tuple[str, int, str, tuple[int, int, int]]] = {
     DenseNet: ("densenet", 2017, _DENSENET, _IMAGENET),
     CifarDenseNet: ("densenet", 2017, _DENSENET, _CIFAR),
     SEResNet: ("se_resnet", 2017, "Hu et al., Squeeze-and-excitation networks", _IMAGENET),
+    Airbench: ("airbench", 2024, "Jordan, 94% on CIFAR-10 in 3.29 seconds on a single GPU", _CIFAR),
 }
 
 _Published = tuple[dict[str, float], str, str]  # The errors, their source and their protocol.
@@ -220,6 +222,11 @@ _ENTRIES = (
         _imagenet(23.29, ("Hu et al. (2017)", "one crop")),
         blocks=(3, 4, 6, 3),
         bottleneck=True,
+    ),
+    entry(
+        "airbench94",
+        Airbench,
+        _cifar("Jordan (2024), with Muon", 5.99, protocol="six test views, mean of 200 runs"),
     ),
 )
 CATALOG = {info.name: info for info in _ENTRIES}

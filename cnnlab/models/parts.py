@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from flax.typing import Dtype, Initializer
 
+from cnnlab.display import Displayed
 from cnnlab.errors import UsageError
 from cnnlab.layers import Activation, MaxPool, MeanPool, Normalization
 from cnnlab.models.fields import CheckedModule, check_fields
@@ -38,7 +39,7 @@ he_fan_out = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
 
 
 @check_fields
-class Network(CheckedModule):
+class Network(CheckedModule, Displayed):
     """The base of the catalog's networks, with the fields that all of them have.
 
     A network is a linen module. It is called as `network(images, train=False)` on NHWC images, and gives

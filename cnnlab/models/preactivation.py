@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 
 from cnnlab.layers import Conv, GlobalMeanPool, activate, normalize
-from cnnlab.layers.arguments import field_defaults
+from cnnlab.layers.arguments import field_defaults, unpack
 from cnnlab.models.blocks import call_block
 from cnnlab.models.fields import check_fields
 from cnnlab.models.parts import dropout, he_fan_in, he_fan_out, head, scaled
@@ -130,7 +130,7 @@ class PreActResNet(Residual):
         conv = partial(Conv, use_bias=self.normalization == "none", dtype=self.dtype, kernel_init=init)
         block = self.fitted_block()
         layout = self.layout(scaled(16 * self.widening, self.width))
-        if "is_first" in field_defaults(block.func):
+        if "is_first" in field_defaults(unpack(block)[0]):
             layout[0]["is_first"] = True
 
         x = conv(scaled(16, self.width), 3, name="conv1")(self.take(images))

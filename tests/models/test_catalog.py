@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from cnnlab.analysis.summary import summarize
 from cnnlab.errors import UsageError
 from cnnlab.models import IMAGENET_WINNERS, count, create_model, describe, form, list_models, model_options
+from cnnlab.report.summary import summarize
 
 # Name, parameters, depth, and billions of multiply-adds where a source gives them.
 PUBLISHED = [
@@ -64,6 +64,7 @@ PUBLISHED = [
     ("wrn40_4", 8_949_210, 38, None),
     ("resnext50", 25_028_904, 50, 4.230),
     ("se_resnet50", 28_088_024, 50 + 2 * 16, None),  # Each block's gate has two dense layers.
+    ("airbench94", 1_971_352, 8, None),
     ("densenet121", 7_978_856, 121, 2.834),
     ("densenet40", 1_019_722, 40, None),
     ("densenet_bc100", 769_162, 100, None),

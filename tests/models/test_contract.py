@@ -26,6 +26,7 @@ TINY = {
     "resnext50": {"width": 1 / 16, "blocks": [1], "cardinality": 4, "path_width": 32},
     "densenet_bc100": {"width": 1 / 4, "blocks": [1, 1], "remat": True},
     "se_resnet50": {"width": 1 / 16, "blocks": [1], "reduction": 2},
+    "airbench94": {"width": 1 / 16},
 }
 
 
@@ -49,15 +50,16 @@ def test_a_model_works_under_jit_grad_jvp_and_vmap(name, monkeypatch):
     model = create_model(name, 3, 28, **TINY[name])
     images = np.random.default_rng(0).normal(size=(2, 28, 28, 1)).astype(np.float32)
     variables = jax.eval_shape(model.init, KEY, images)
-    assert set(variables) <= {"params", "batch_stats"}
+    assert set(variables) <= {"params", "batch_stats", "from_data"}
     params, direction = (noise_like(variables["params"], seed) for seed in (1, 2))
     statistics = jax.tree.map(lambda leaf: np.ones(leaf.shape, np.float32), variables.get("batch_stats", {}))
+    constants = {"batch_stats": statistics, "from_data": noise_like(variables.get("from_data", {}), 3)}
 
     def evaluate(images):
-        return model.apply({"params": params, "batch_stats": statistics}, images, train=False)
+        return model.apply({"params": params, **constants}, images, train=False)
 
     def loss(params):
-        variables = {"params": params, "batch_stats": statistics}
+        variables = {"params": params, **constants}
         logits, state = model.apply(variables, images, train=True, rngs={"dropout": KEY}, mutable=True)
         return sum(jnp.square(y).mean() for y in (logits, *jax.tree.leaves(state.get("auxiliary"))))
 

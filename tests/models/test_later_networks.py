@@ -6,8 +6,8 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose
 
-from cnnlab.analysis.summary import summarize
 from cnnlab.models import ResNeXtBlock, create_model
+from cnnlab.report.summary import summarize
 
 IMAGES = np.random.default_rng(0).normal(size=(2, 8, 8, 3)).astype(np.float32)
 
