@@ -26,7 +26,7 @@ def is_notebook() -> bool:
 
 
 class Panel:
-    """Shows the outermost of its `bars` as a bar, and those inside it as text. It appears when first drawn."""
+    """Shows the outermost of its `bars` as a bar, and the others as text. It appears when first drawn."""
 
     def __init__(self) -> None:
         self.bars: list[PanelBar] = []

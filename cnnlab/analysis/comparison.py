@@ -29,7 +29,7 @@ class Row:
     """
 
     label: str
-    results: tuple[Record, ...]
+    results: tuple[Record, ...] = dataclasses.field(repr=False)
     histories: tuple[Sequence[Record], ...] = dataclasses.field(default=(), repr=False)
     failure: str | None = None
     mistakes: tuple[np.ndarray | None, ...] = dataclasses.field(default=(), repr=False, compare=False)

@@ -11,6 +11,7 @@ from typing import Self
 
 import numpy as np
 
+from cnnlab.console import progress_bar
 from cnnlab.data.crops import CROPS
 from cnnlab.data.order import batch_indices
 from cnnlab.data.preprocessing import Preprocessing
@@ -62,9 +63,13 @@ def _decode_once(split: Split, preprocessing: Preprocessing) -> np.ndarray:
         images = preprocessing.ready_images(split)
         if images is None:
             images = np.empty((len(split), *preprocessing.shape), np.uint8)
-            with contextlib.closing(evaluation_batches(split, preprocessing, 1)) as batches:
+            with (
+                contextlib.closing(evaluation_batches(split, preprocessing, 1)) as batches,
+                progress_bar("Resizing images", len(split), unit="image") as bar,
+            ):
                 for index, (views, _) in enumerate(batches):
                     images[index] = views[0, 0]
+                    bar.update()
         if len(kept) == 3:
             del kept[next(iter(kept))]
         kept[key] = images

@@ -17,27 +17,42 @@ from cnnlab.data.ranges import PixelRange
 from cnnlab.data.settling import settle
 from cnnlab.data.slices import carve, divide, spare, stratified, without
 from cnnlab.data.splits import Split
+from cnnlab.display import Displayed
 from cnnlab.errors import UsageError
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Dataset:
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Dataset(Displayed):
     """Labelled images, split for training, tuning and the final score.
 
+    Make one with `load_dataset` or `Dataset.from_arrays`. A notebook shows its classes with sample images.
+
     Attributes:
+        name: what tables and records call it.
+        class_names: the name of each label, from 0 on.
+        train: the training split. A split has a length, `labels` and `picture(index)`.
+        test: the split that is scored.
+        validation: the split for tuning. If it is None, training holds a slice of `train` out.
         image_shape: (height, width, channels), or None for large images, such as photographs.
         mirrorable: whether a left-right flip is known to keep the label.
         light_on_dark: whether the images are like MNIST's: 28x28, grey, on black.
         official: whether the test split is a published one, which stays whole.
         carved: whether cnnlab took the test split out of the user's images.
-        source, options: what `load_dataset` was given, as it was given.
+        source: the name or path that `load_dataset` was given.
+        options: the options that it was given.
         pixel_range: the stored values that became 0 and 255, or "auto" if all images have 8 bits.
         reading: where the labels came from, if there was a choice.
         left_out: the images and files that are not used, by cause.
+
+    Example:
+        >>> import cnnlab
+        >>> data = cnnlab.load_dataset("mnist_5k").hold_out(0.1)
+        >>> len(data.train), len(data.validation), data.image_shape
+        (3600, 400, (28, 28, 1))
     """
 
     name: str
-    class_names: tuple[str, ...] = dataclasses.field(repr=False)
+    class_names: tuple[str, ...]
     train: Split
     test: Split
     validation: Split | None = None
@@ -49,8 +64,8 @@ class Dataset:
     source: str | None = None
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     pixel_range: PixelRange = "auto"
-    reading: tuple[str, ...] = dataclasses.field(default=(), repr=False)
-    left_out: tuple[LeftOut, ...] = dataclasses.field(default=(), repr=False)
+    reading: tuple[str, ...] = ()
+    left_out: tuple[LeftOut, ...] = ()
 
     def __post_init__(self) -> None:
         if self.num_classes < 2:
@@ -61,8 +76,12 @@ class Dataset:
                     raise UsageError(f"The {part} split of {self.name} is empty. Add images.")
                 arrays.check_labels(split.labels, self.num_classes, f"the {part} split of {self.name}")
 
+    def __repr__(self) -> str:
+        return f"<Dataset: {description.title(self)}>"
+
     @property
     def num_classes(self) -> int:
+        """The number of classes."""
         return len(self.class_names)
 
     def describe(self) -> str:
@@ -81,8 +100,8 @@ class Dataset:
     def fingerprint(self) -> str:
         """A hash of pixels, labels and class names, in parts joined by dashes.
 
-        The first covers everything but the test split, and the last the test split. Those between mark
-        three training images, by which the data can be recognised after some of it has changed.
+        The first part covers everything but the test split, and the last the test split. Those between
+        are the hashes of three training images, by which the data is recognised after some of it has changed.
         """
         splits = [split.fingerprint for split in (self.train, self.validation) if split is not None]
         digest = hashlib.sha256(json.dumps([self.class_names, splits]).encode())
@@ -92,7 +111,11 @@ class Dataset:
         """Moves a count or a fraction of the training examples to `validation`, unless there is one.
 
         The slice is stratified and the same in every call, so all runs are tuned on the same images.
-        With `by_content`, copies of an image stay on one side. An official set's slices never change.
+
+        Args:
+            size: a number of images, or a fraction below 1.
+            by_content: whether copies of an image stay on one side. An official set is always divided
+                by position, so that its slices never change.
         """
         count = _as_count(size, len(self.train), "validation_size")
         if size < 1:
@@ -112,7 +135,9 @@ class Dataset:
     def with_train_size(self, size: int | float) -> Self:
         """Keeps a count or a fraction of the training split, stratified and with every class.
 
-        A smaller size gives a part of a larger one's images. The float 1.0 is the whole split.
+        Args:
+            size: a number of images, or a fraction; the float 1.0 is the whole split. The images of a
+                smaller size are among those of a larger one.
         """
         total, classes = len(self.train), len(np.unique(self.train.labels))
         count = total if isinstance(size, float) and size == 1 else _as_count(size, total, "train_size")
@@ -127,7 +152,12 @@ class Dataset:
         return dataclasses.replace(self, train=self.train.take(kept))
 
     def subset(self, train: int | float | None = None, test: int | float | None = None) -> Self:
-        """Keeps at most a count or a fraction of each split: stratified, and the same in every call."""
+        """Keeps at most a count or a fraction of each split: stratified, and the same in every call.
+
+        Args:
+            train: the most training images, or a fraction below 1; None keeps all.
+            test: the same for the test images.
+        """
 
         def shrink(split: Split, size: int | float | None) -> Split:
             if size is None:
@@ -196,7 +226,7 @@ class Dataset:
         official: bool = False,
         by_content: bool = True,
     ) -> Self:
-        """A data set from what a reader found."""
+        """A data set from the images and labels that a file reader found. `load_dataset` calls it."""
         if "train" not in found.parts:
             raise UsageError(
                 f"{name} has no train split, only {' and '.join(found.parts)}. It can only be evaluated on."
@@ -229,7 +259,20 @@ class Dataset:
     ) -> Self:
         """A data set from arrays. Without test arrays, a fifth of the examples is carved out.
 
-        `options` are those of `load_dataset`.
+        Args:
+            train_images: NHW, NHWC or NCHW, as integers or floats.
+            train_labels: numbers, names or one-hot rows.
+            test_images: like `train_images`.
+            test_labels: like `train_labels`.
+            class_names: the name of each numbered label; by default the distinct training labels.
+            name: what tables and records call the data set.
+            **options: those of `load_dataset`, such as `flip` or `value_range`.
+
+        Example:
+            >>> images = np.random.default_rng(0).random((20, 16, 16, 3))
+            >>> pets = Dataset.from_arrays(images, ["cat", "dog"] * 10)
+            >>> pets.class_names, len(pets.train), len(pets.test)
+            (('cat', 'dog'), 16, 4)
         """
         parts = {"train": (train_images, train_labels)}
         if test_images is not None or test_labels is not None:

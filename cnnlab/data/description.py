@@ -15,23 +15,27 @@ PRINTED_CLASSES = 10
 COLORS = {1: "grey", 3: "colour", 4: "four channels"}
 
 
-def describe(data: Dataset) -> str:
+def title(data: Dataset) -> str:
     counts = ", ".join(f"{count:,} {part}" for part, count in _counts(data).items())
     carved = " (carved out by cnnlab)" if data.carved else ""
+    return f"Images of {data.name}, in {data.num_classes:,} classes: {counts}{carved}"
+
+
+def facts(data: Dataset) -> list[str]:
+    """The images' size and range, where the labels came from, and what was left out."""
     size = "photographs"
     if data.image_shape:
         height, width, channels = data.image_shape
         size = f"{height}x{width}, {COLORS[channels]}"
     black, white = data.pixel_range if isinstance(data.pixel_range, tuple) else (0, 255)
-    lines = [
-        f"Images of {data.name}, in {data.num_classes:,} classes: {counts}{carved}",
-        f"Classes: {some(data.class_names, PRINTED_CLASSES)}",
-        f"Size: {size}, with pixels from {black:g} to {white:g}",
-    ]
+    lines = [f"Size: {size}, with pixels from {black:g} to {white:g}"]
     if data.reading:
         lines.append(f"Labels: {'; '.join(data.reading)}")
-    lines += [f"Left out: {left_out}" for left_out in data.left_out]
-    return "\n".join(lines)
+    return lines + [f"Left out: {left_out}" for left_out in data.left_out]
+
+
+def describe(data: Dataset) -> str:
+    return "\n".join([title(data), f"Classes: {some(data.class_names, PRINTED_CLASSES)}", *facts(data)])
 
 
 def record(data: Dataset) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
+from cnnlab.console import progress_bar
 from cnnlab.errors import UsageError
 
 CONNECT_SECONDS = 7.0
@@ -30,12 +31,14 @@ def download(files: Collection[Remote], folder: Path) -> None:
     """Puts the files in the folder, or says how to do that without a network."""
     import pooch
 
-    downloader = pooch.HTTPDownloader(
-        progressbar=True, chunk_size=2**16, timeout=(CONNECT_SECONDS, STALL_SECONDS)
-    )
     for file in files:
         try:
-            pooch.retrieve(file.url, f"sha256:{file.sha256}", file.name, folder, downloader=downloader)
+            # Pooch sets the total, but takes a bar without one for no bar.
+            with progress_bar(f"Downloading {file.name}", 1, unit="B", unit_scale=True) as bar:
+                downloader = pooch.HTTPDownloader(
+                    progressbar=bar, chunk_size=2**16, timeout=(CONNECT_SECONDS, STALL_SECONDS)
+                )
+                pooch.retrieve(file.url, f"sha256:{file.sha256}", file.name, folder, downloader=downloader)
         except (OSError, ValueError) as error:
             cause = error if isinstance(error, OSError) else f"{file.name} has the wrong checksum"
             raise UsageError(

@@ -8,6 +8,7 @@ from typing import Any
 
 import platformdirs
 
+from cnnlab.console import long_call
 from cnnlab.data import cifar, mnist
 from cnnlab.data.dataset import Dataset
 from cnnlab.data.found import Found
@@ -19,13 +20,28 @@ from cnnlab.files import Location
 DATASET_NAMES = ("mnist_5k", "mnist", "fashion_mnist", *cifar.LAYOUTS)
 
 
+@long_call()
 def load_dataset(source: Location | Dataset, data_dir: Location | None = None, **options: Any) -> Dataset:
-    """Loads one of `DATASET_NAMES`, "tfds:NAME", a folder, an archive, a table or a file of arrays.
+    """Loads labelled images by their name or from a path. Named sets are downloaded if they are missing.
 
     Args:
-        source: a known name wins over a folder of that name, which is then written "./mnist".
-        data_dir: holds `<name>/<official files>`; by default $CNNLAB_DATA_DIR, else the user's cache folder.
-        options: see docs/data.md. One that has no effect on this source is refused.
+        source: "mnist_5k" (part of cnnlab), "mnist", "fashion_mnist", "cifar10", "cifar100",
+            "cifar100_coarse" or "tfds:NAME"; or the path of a folder, an archive, a label table or a file
+            of arrays. A folder that has one of those names is written "./mnist".
+        data_dir: where named sets and the cache are kept; by default $CNNLAB_DATA_DIR, else the user's
+            cache folder.
+        **options: how to read the source, such as `flip=True` or `label_column="breed"`. docs/data.md
+            lists them.
+
+    Returns:
+        The data set. If the source has no test split, a fifth of each class becomes one.
+
+    Raises:
+        UsageError: if the source is missing, damaged or ambiguous, or an option has no effect on it.
+
+    Example:
+        >>> load_dataset("mnist_5k")
+        <Dataset: Images of mnist_5k, in 10 classes: 4,000 training, 1,000 test>
     """
     asked = Options(options)
     if isinstance(source, Dataset):

@@ -10,8 +10,8 @@ from typing import Protocol, Self
 
 import numpy as np
 from PIL import Image
-from tqdm.auto import tqdm
 
+from cnnlab.console import progress_bar
 from cnnlab.data.hashes import has_color, pixel_hash
 from cnnlab.data.images import File, eight_bit, read
 from cnnlab.data.ranges import PixelRange, to_bytes
@@ -160,7 +160,7 @@ class Surveyed:
         count, kept_bytes = len(self.store), 0
         with (
             concurrent.futures.ThreadPoolExecutor(min(os.process_cpu_count() or 1, MAX_WORKERS)) as pool,
-            tqdm(desc="Reading images", total=count, delay=5, leave=False, disable=None) as bar,
+            progress_bar("Reading images", count, unit="image") as bar,
         ):
             for start in range(0, count, CHUNK):
                 indices = range(start, min(start + CHUNK, count))

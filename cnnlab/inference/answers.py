@@ -7,6 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy
 
+from cnnlab.console import progress_bar
+from cnnlab.display import Displayed
 from cnnlab.errors import UsageError
 from cnnlab.inference.metrics import ranks_and_losses
 
@@ -16,14 +18,24 @@ NO_ANSWER = -1
 
 
 @dataclasses.dataclass(frozen=True)
-class Scores:
-    """Errors and recalls in percent, and the mean cross-entropy.
+class Scores(Displayed):
+    """How well a classifier did on a test split. `evaluate` returns it. Errors and recalls are in percent.
 
     Attributes:
+        test_examples: how many images were scored.
+        top1_error: the share of images whose likeliest class is wrong.
+        top5_error: the share of images whose class is not among the five likeliest.
+        loss: the mean cross-entropy.
         balanced_error: the mean of the errors of the classes that have test images.
-        calibration_error: the gap in points between confidence and accuracy; see `Reliability`.
+        calibration_error: the gap in points between confidence and accuracy, over 15 bins of confidence.
         class_recall: in the order of the classes; None for a class without test images.
         left_out: how many test images were not scored, because the classifier was trained on them.
+
+    Example:
+        >>> from cnnlab.inference import score
+        >>> scores = score(np.array([[2.0, 1.0], [2.0, 1.0]]), labels=np.array([0, 1]))
+        >>> scores.top1_error, scores.class_recall
+        (50.0, (100.0, 0.0))
     """
 
     test_examples: int
@@ -76,15 +88,17 @@ class Answers:
         """
         labels = np.asarray(labels)
         parts, done, classes = [], 0, 0
-        for batch in batches_of_logits:
-            if done + len(batch) > len(labels):
-                raise UsageError(f"There are logits of more images than the {len(labels):,} labels.")
-            classes = batch.shape[1]
-            rows = max(1, MOST_LOGITS_AT_ONCE // classes)
-            for first in range(0, len(batch), rows):
-                logits = np.asarray(batch[first : first + rows], np.float64)
-                parts.append(_read(logits, labels[done : done + len(logits)]))
-                done += len(logits)
+        with progress_bar("Scoring", len(labels), unit="image") as bar:
+            for batch in batches_of_logits:
+                if done + len(batch) > len(labels):
+                    raise UsageError(f"There are logits of more images than the {len(labels):,} labels.")
+                classes = batch.shape[1]
+                rows = max(1, MOST_LOGITS_AT_ONCE // classes)
+                for first in range(0, len(batch), rows):
+                    logits = np.asarray(batch[first : first + rows], np.float64)
+                    parts.append(_read(logits, labels[done : done + len(logits)]))
+                    done += len(logits)
+                bar.update(len(batch))
         if done != len(labels) or not done:
             raise UsageError(f"Cannot score the logits of {done:,} images against {len(labels):,} labels.")
         return cls(classes, labels, *map(np.concatenate, zip(*parts, strict=True)))

@@ -130,6 +130,18 @@ def run_curves(
     return figure
 
 
+def run_figures(history: Sequence[Record], result: Record, temperature: float = 1.0) -> list[Figure]:
+    """One run's errors and losses. Two losses share a chart only if both are the same cross-entropy."""
+    settings = result.get("settings", {})
+    is_other_loss = settings.get("recipe", {}).get("loss", "cross_entropy") != "cross_entropy"
+    is_other_temperature = result.get("format_version") == 1 and temperature != 1  # It validated at 1.
+    if is_other_loss or "loss" in settings.get("code", {}) or is_other_temperature:
+        losses = [run_curves(history, "loss", [split]) for split in SPLITS]
+    else:
+        losses = [run_curves(history, "loss")]
+    return [run_curves(history), *(figure for figure in losses if figure.axes[0].has_data())]
+
+
 def lines(
     series: Mapping[str, Any],
     x: Sequence[Any] | None = None,

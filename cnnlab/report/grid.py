@@ -81,7 +81,9 @@ class Grid:
         return self._format("unsafehtml", html.escape)
 
     def _repr_html_(self) -> str:
-        return f"{self.html()}<p>{html.escape(self.caption)}</p>"
+        # The classes keep Jupyter from typesetting the dollars in anyone's names.
+        content = f"{self.html()}<p>{html.escape(self.caption)}</p>"
+        return f'<div class="tex2jax_ignore mathjax_ignore" style="overflow-x: auto">{content}</div>'
 
     def _footnotes(self) -> list[str]:
         if self.notes not in self.header:

@@ -20,6 +20,8 @@ FULL_COVERAGE = "the seeds and the test images"
 def row_notes(table: Table, row: Row, known: Collection[str] = (), usual: str = FULL_COVERAGE) -> list[str]:
     """All notes, but for the recipe options that are `known` to the reader and a `usual` coverage."""
     notes = _run_notes(row)
+    if one_view := row.estimate("one_view_error"):
+        notes.append(f"{one_view.mean:.2f}% with one test view")
     if (difference := table.difference(row)) and table.reference:
         if coverage(difference) != usual:
             notes.append(f"the interval covers {coverage(difference)}")

@@ -167,6 +167,8 @@ def format_result(label: str, result: Record) -> str:
     parts = [f"test error {result['top1_error']:.2f}%"]
     if result["status"] == "chance":
         parts[0] += " (at chance)"
+    if (one_view := result.get("one_view_error")) is not None:
+        parts.append(f"{one_view:.2f}% with one test view")
     if _has_uneven_classes(result):
         parts.append(f"balanced error {result['balanced_error']:.2f}%")
     if result.get("prior_corrected"):

@@ -12,13 +12,13 @@ import jax
 import numpy as np
 import optax
 import scipy.linalg
-from tqdm import tqdm
+
+from cnnlab.console import progress_bar
 
 Objective = Callable[[Any, Any], jax.Array]
 Stop = Literal["tolerance", "max_steps", "diverged", "exact"]
 
 ROWS_AT_A_TIME = 4096
-QUIET_SECONDS = 3  # A descent that takes longer shows its progress on a terminal.
 
 
 class Descent(NamedTuple):
@@ -84,7 +84,7 @@ def _descend(step: Callable[..., Any], params: Any, state: Any, tolerance: float
     """`step` gives the loss where it stands, and the next parameters and state."""
     losses: list[float] = []
     before = params
-    with tqdm(unit=" steps", delay=QUIET_SECONDS, leave=False, disable=None) as bar:
+    with progress_bar("Descending", None, unit=" steps") as bar:
         while True:
             loss, after, state = step(params, state)
             if not math.isfinite(loss):

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from cnnlab.console import note
+from cnnlab.console import log, note
 from cnnlab.data import Dataset, load_dataset
 from cnnlab.devices import describe_devices
 from cnnlab.errors import UsageError
@@ -33,11 +33,14 @@ def load(data: Location | Dataset, data_dir: Location | None, options: Mapping[s
 
 def announce(dataset: Dataset, plans: list[Plan]) -> None:
     """Says where the work runs, what was inferred about the data, and how training changes its images."""
-    note(describe_devices(" and ".join(dict.fromkeys(plan.dtype for plan in plans)) or "nothing to train"))
-    note(dataset.describe())
+    log(describe_devices(" and ".join(dict.fromkeys(plan.dtype for plan in plans)) or "nothing to train"))
+    if dataset.official:
+        log(dataset.describe())
+    else:
+        note(dataset.describe())
     changes = dict.fromkeys(change for plan in plans for change in _changes(plan))
     scope = ", in some rows or all" if changes and len(plans) > 1 else ""
-    note(f"Augmentation{scope}: {', '.join(changes) or 'none'}")
+    log(f"Augmentation{scope}: {', '.join(changes) or 'none'}")
     if any(plan.prior for plan in plans):
         note("The classes are uneven, so predictions are corrected for their shares. See the balanced error.")
 

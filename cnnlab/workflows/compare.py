@@ -11,7 +11,7 @@ from typing import Any
 import jax
 
 from cnnlab.analysis.comparison import Row, rank
-from cnnlab.console import note, say
+from cnnlab.console import log, note, say, verbose_call
 from cnnlab.data import Dataset
 from cnnlab.devices import on_writer
 from cnnlab.errors import ModelError, UsageError
@@ -30,6 +30,7 @@ from cnnlab.report.table import OUTPUTS, Table
 from cnnlab.report.tables import format_result
 from cnnlab.training import Recipe
 from cnnlab.training.losses import Loss
+from cnnlab.training.progress import Work, overall_progress
 from cnnlab.training.step import Augment
 from cnnlab.workflows.arguments import announce, check_saving, load
 from cnnlab.workflows.table import read_row
@@ -37,6 +38,7 @@ from cnnlab.workflows.table import read_row
 MOST_SEEDS = 1000
 
 
+@verbose_call
 def compare(
     models: Sequence[Model | Entry] | Model | Entry | None = None,
     data: Location | Dataset = "mnist_5k",
@@ -60,19 +62,48 @@ def compare(
     verbose: bool = True,
     **recipe_options: Any,
 ) -> Table:
-    """Trains each model with the seeds 0, 1, ... on the same splits and in the same order of examples.
+    """Trains several models over several seeds, and says which differ by more than noise.
 
-    Finished runs are read and not trained again. A model that fails is marked in its row.
+    All share the splits and the order of the examples. Finished runs in the folder are read and not trained
+    again. A model that fails is marked in its row, and the others go on.
+
+    A setting applies to each row that has it. A model or recipe option named "LABEL.key" applies to that
+    row alone.
 
     Args:
-        models: names, linen modules or entries; by default the historic line-up, narrowed.
+        models: names, linen modules or `Entry` objects; by default eight families from softmax to DenseNet,
+            narrowed so that they train in minutes.
+        data: a `Dataset`, or what `load_dataset` takes.
+        seeds: how many times each row is trained, with the seeds 0, 1 and so on.
         baseline: the label of the row that the others are judged against; by default the first.
         sweep: values of recipe or model options, such as {"learning_rate": [0.1, 0.3]}. Each model gets a
             row for each combination, and the rows are ranked by validation error.
         tune: such values too, of which each row takes those with its lowest validation error.
+        recipe: as for `train`.
+        model_options: as for `train`.
+        optimizer: as for `train`.
+        loss: as for `train`.
+        augment: as for `train`.
+        dtype: as for `train`.
+        data_dir: as for `load_dataset`.
+        data_options: the options of `load_dataset`.
+        workdir: the folder for the runs, the table and its page.
+        runs_dir: in place of `workdir`, where to make a folder that is named from the settings. With
+            neither, nothing is written, and only an interrupted comparison is kept, in memory.
+        checkpoint_every: steps between checkpoints, on top of one every two minutes.
+        tensorboard: whether to write TensorBoard events into the run folders.
+        verbose: whether to show the progress and each run's result.
+        **recipe_options: any field of `Recipe`, such as epochs, batch_size or learning_rate.
 
-    The other arguments are those of `train`, and apply to each row that has such a setting. A model or
-    recipe option that is named "LABEL.key" applies to that row alone.
+    Returns:
+        The table, with each row's difference from the baseline and its verdict.
+
+    Raises:
+        UsageError: if a setting is wrong, or has no effect on any row.
+
+    Example:
+        >>> compare("softmax", sweep={"learning_rate": [0.01, 0.1]}, steps=5, seeds=1, verbose=False)
+        <Table of 2 rows on mnist_5k>
     """
     check_saving(checkpoint_every, tensorboard, has_folder=(workdir, runs_dir) != (None, None))
     if not isinstance(seeds, int) or not 1 <= seeds <= MOST_SEEDS:
@@ -94,7 +125,9 @@ def compare(
             lambda: open_comparison_folder(workdir, runs_dir, plans, manifest, dataset, OUTPUTS, held)
         )
         if verbose and folder:
-            note(f"Comparison folder: {folder}")
+            log(f"Comparison folder: {folder}")
+        works = {name: _work(plan, seeds) for name, plan in plans.items()}
+        overall = held.enter_context(overall_progress(works))
 
         def train_seeds(name: str) -> Row:
             plan = plans.pop(name)
@@ -104,7 +137,8 @@ def compare(
                 else in_memory(f"compare/{plan.digest()}/{seed}")
                 for seed in range(seeds)
             }
-            return _train_row(plan, stores, checkpoint_every, verbose)
+            with overall.row(name):
+                return _train_row(plan, stores, checkpoint_every, verbose)
 
         finished = []
         for listed in manifest["rows"]:
@@ -138,12 +172,20 @@ def _entries(models: Any, recipe: str | Recipe | None) -> list[Entry]:
     return [model if isinstance(model, Entry) else Entry(model) for model in models]
 
 
+def _work(plan: Plan, seeds: int) -> Work:
+    depth, multiply_adds = plan.facts["depth"], plan.facts["multiply_adds"]
+    images = seeds * plan.steps * plan.recipe.batch_size
+    if plan.recipe.frozen_body:  # The body sees each image once, and only forwards.
+        multiply_adds = multiply_adds * (len(plan.dataset.train) + len(plan.dataset.test)) // (3 * images)
+    return Work.guess(depth, multiply_adds, images)
+
+
 def _train_row(plan: Plan, stores: Mapping[int, Store], checkpoint_every: int | None, verbose: bool) -> Row:
     failure = None
     try:
         for result in fit(plan, stores, checkpoint_every, verbose):
             if verbose:
-                say(format_result(plan.label, result))
+                log(format_result(plan.label, result), say)
             if isinstance(store := stores[result["seed"]], RunInMemory):
                 store.drop_weights()
     except UsageError, OSError:

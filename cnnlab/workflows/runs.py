@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cnnlab import inference
-from cnnlab.console import counted, note
+from cnnlab.console import counted, long_call, note
 from cnnlab.data import DATASET_NAMES, Dataset, Split, load_dataset, load_test_split
 from cnnlab.errors import UsageError
 from cnnlab.files import Location
@@ -17,28 +17,64 @@ from cnnlab.inference import Classifier, Scores
 from cnnlab.plans.entries import Model
 from cnnlab.plans.stored import is_recorded_model, stored_classifier, stored_dataset
 from cnnlab.records import RunFolder
+from cnnlab.report import views
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Run:
-    """A finished run. `result` is what result.json holds, and `history` the lines of metrics.jsonl."""
+    """A trained network with its scores and its log. `train` returns it, and a notebook shows its curves.
 
-    classifier: Classifier = dataclasses.field(repr=False)
+    Attributes:
+        classifier: the trained network, ready to predict.
+        result: the scores and settings, such as "top1_error" in percent. It is what result.json holds.
+        history: the loss and the errors at each logged step, as in metrics.jsonl.
+        workdir: the run folder, or None if nothing was written.
+
+    Example:
+        >>> import cnnlab
+        >>> run = cnnlab.train("softmax", steps=5, verbose=False)
+        >>> run.result["test_examples"], run.history[-1]["step"], run.workdir
+        (1000, 5, None)
+    """
+
+    classifier: Classifier
     result: dict[str, Any]
-    history: list[dict[str, Any]] = dataclasses.field(repr=False)
+    history: list[dict[str, Any]]
     workdir: Path | None
+
+    def __repr__(self) -> str:
+        error = self.result.get("top1_error")
+        outcome = "no score" if error is None else f"test error {error:.2f}%"
+        return f"<Run of {views.run_title(self.result)}: {outcome}>"
+
+    def _repr_html_(self) -> str:
+        return views.run_view(self.result, self.history, self.classifier.temperature, self.workdir)
 
 
 type Trained = Run | Classifier | Location
 
 
 def load_run(workdir: Location, model: Model | None = None, dtype: str | None = None) -> Classifier:
-    """The classifier in a run folder.
+    """Opens the trained network in a run folder. Nothing that the folder names is imported or run.
 
     Args:
-        workdir: the run folder. Nothing that it names is imported or run.
-        model: for a run of your own module, that module again. One that computes something else is refused.
-        dtype: the precision to compute in; by default that of the training.
+        workdir: the run folder.
+        model: for a run of your own module, that module again.
+        dtype: the precision to compute in, "float32" or "bfloat16"; by default that of the training.
+
+    Returns:
+        The classifier. That of an unfinished run has the weights of its last checkpoint.
+
+    Raises:
+        UsageError: if the folder holds no weights, or the model no longer computes what it did in training.
+
+    Example:
+        >>> import tempfile, cnnlab
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     run = cnnlab.train("softmax", steps=5, workdir=folder, verbose=False)
+        ...     classifier = load_run(folder)
+        >>> classifier.class_names[:3]
+        ('0', '1', '2')
     """
     return stored_classifier(RunFolder(workdir), model, dtype)
 
@@ -52,6 +88,7 @@ def recorded_run(workdir: Location, model: Model | None = None, dtype: str | Non
     return Run(load_run(workdir, model, dtype), result, folder.history(), folder.path)
 
 
+@long_call()
 def evaluate(
     classifiers: Trained | Sequence[Trained],
     dataset: Location | Dataset | None = None,
@@ -66,10 +103,25 @@ def evaluate(
     Images that any member was trained or validated on are left out, and counted in `Scores.left_out`.
 
     Args:
-        classifiers: a run, its folder or a classifier, or a list of them.
-        dataset: what `load_dataset` takes, with `data_dir` and `data_options`; by default the first run's.
-        crops: the views of each image: 1, 2 (with its mirror) or 10.
+        classifiers: a run, its folder or a classifier, or a list of them, whose probabilities are averaged.
+        dataset: a `Dataset`, or what `load_dataset` takes; by default the first run's data.
+        data_dir: as for `load_dataset`.
+        crops: the views of each image: 1, 2 (with its mirror), 6 (also moved by a pixel) or 10 (the
+            centre and the corners, with their mirrors).
         batch_size: images at a time. It changes no score.
+        data_options: the options of `load_dataset`.
+
+    Returns:
+        The errors in percent, the loss and each class's recall.
+
+    Raises:
+        UsageError: if a class of the data is none of the network's, or it was trained on every image.
+
+    Example:
+        >>> import cnnlab
+        >>> run = cnnlab.train("softmax", steps=5, verbose=False)
+        >>> evaluate(run, "mnist_5k").top1_error == run.result["top1_error"]
+        True
     """
     given = (
         classifiers

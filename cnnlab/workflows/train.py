@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from cnnlab.console import note
+from cnnlab.console import log, note, verbose_call
 from cnnlab.data import Dataset
 from cnnlab.devices import on_writer
 from cnnlab.errors import DivergedError, ModelError, UsageError
@@ -26,6 +26,7 @@ from cnnlab.workflows.runs import Run
 SEEDS = range(2**32)
 
 
+@verbose_call
 def train(
     model: Model | Entry | None = None,
     data: Location | Dataset | None = None,
@@ -48,25 +49,43 @@ def train(
 ) -> Run:
     """Trains a model on all devices and scores it on the test split.
 
-    The same call again continues the run, or reads it if it has finished. With a `workdir` and no model,
-    the run in that folder goes on with its stored settings. A folder holds no code, so an unfinished run
-    of your own code takes that code again, and no other setting.
+    With a folder, the same call again continues the run, or reads it if it has finished. With a `workdir`
+    and no model, the run in that folder goes on with its stored settings. A folder holds no code, so to
+    continue a run of your own code, pass that code again and no other setting.
 
     Args:
-        model, recipe, model_options, optimizer, loss, augment: see `Entry`. `model` may be an `Entry`.
+        model: a name from `list_models`; a linen module, its class or "file.py:Name"; pretrained weights;
+            or an `Entry`.
         data: a `Dataset`, or what `load_dataset` takes; by default mnist_5k.
-        data_dir, data_options: its other arguments.
-        seed: sets the first weights, the order and the augmentation; by default 0.
-        dtype: "float32" or "bfloat16"; by default the first on a CPU and the second elsewhere.
+        seed: sets the first weights, the order of the examples and the augmentation; by default 0.
+        recipe: a `Recipe`, or a name such as "paper"; by default that of the network's family.
+        model_options: for `create_model`, such as {"width": 0.5}, or for your module's constructor.
+        optimizer: a name; an optax transformation, which brings its own rate; or a function such as
+            `optax.lion`, which is given the recipe's schedule of rates.
+        loss: a name, or `loss(logits, labels)`, which gives a number per example.
+        augment: `augment(key, images)` on float32 images from 0 to 255, after the recipe's augmentation.
+        dtype: "float32" or "bfloat16"; by default float32 on CPUs and old GPUs, else bfloat16.
+        data_dir: as for `load_dataset`.
+        data_options: the options of `load_dataset`.
         workdir: the run folder.
         runs_dir: in place of `workdir`, where to make a folder that is named from the settings. With
             neither, nothing is written, and only an interrupted run is kept, in memory.
         checkpoint_every: steps between checkpoints, on top of one every two minutes.
+        tensorboard: whether to write TensorBoard events into the run folder.
+        verbose: whether to show the progress.
         **recipe_options: any field of `Recipe`, such as epochs, batch_size or learning_rate.
+
+    Returns:
+        The trained classifier, with its scores and its log.
 
     Raises:
         UsageError: if a setting is wrong or has no effect, or the folder holds a different run.
         DivergedError: if the loss stops being finite.
+
+    Example:
+        >>> run = train("softmax", "mnist_5k", steps=5, verbose=False)
+        >>> run.result["model"], run.result["steps"], run.result["parameters"]
+        ('softmax', 5, 7850)
     """
     check_saving(checkpoint_every, tensorboard, has_folder=(workdir, runs_dir) != (None, None))
     asked = Entry(
@@ -108,7 +127,7 @@ def train(
             on_writer(lambda: find_run_folder(plan, seed, Path(runs_dir).expanduser())), tensorboard
         )
     if verbose and folder:
-        note(f"Run folder: {folder.path}")
+        log(f"Run folder: {folder.path}")
 
     with kept_if_interrupted() as in_memory:
         store: Store = folder or in_memory(f"{plan.digest()}/{seed}")

@@ -102,7 +102,7 @@ def test_large_splits_are_indexed_once(tmp_path, monkeypatch):
     prepared(tmp_path)
     monkeypatch.setattr(reader, "CACHED_INDEX_BYTES", 0)
     first = load_dataset("tfds:cnnlab_insects", tmp_path).fingerprint()
-    monkeypatch.setattr(reader, "tqdm", lambda *_, **__: pytest.fail("indexed again"))
+    monkeypatch.setattr(reader, "progress_bar", lambda *_, **__: pytest.fail("indexed again"))
     assert load_dataset("tfds:cnnlab_insects", tmp_path).fingerprint() == first
 
 

@@ -212,3 +212,10 @@ def test_saving_replaces_links_and_follows_none(tmp_path):
     table(row("a", 5, year=1998)).save(folder)
     assert [path.read_text() for path in outside.iterdir()] == ["mine"]
     assert {path.name for path in folder.iterdir() if not path.is_symlink()} == set(OUTPUTS)
+
+
+def test_a_row_that_was_scored_with_several_views_also_gives_its_error_with_one():
+    rows = row("one", 8.0, 8.2), row("six", 6.0, 6.2, one_view_error=6.85)
+    assert [Table("set", rows).notes(each) for each in rows] == [[], ["6.85% with one test view"]]
+    result = rows[1].results[0] | {"images_per_second": 100}
+    assert "test error 6.00%, 6.85% with one test view" in format_result("six", result)

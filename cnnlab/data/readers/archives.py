@@ -13,6 +13,7 @@ import zlib
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from cnnlab.console import progress_bar
 from cnnlab.data.cache import Allowance, derived_folder
 from cnnlab.errors import UsageError
 
@@ -74,7 +75,10 @@ def _unpack(archive: Path, folder: Path) -> None:
 def _unpack_zip(archive: Path, folder: Path, allowance: Allowance) -> dict[str, str]:
     """Writes the files, and returns the target of each link."""
     links = {}
-    with zipfile.ZipFile(archive) as packed:
+    with (
+        zipfile.ZipFile(archive) as packed,
+        progress_bar(f"Unpacking {archive.name}", len(packed.infolist()), unit="file") as bar,
+    ):
         for member in packed.infolist():
             _check_name(archive, member.filename)
             allowance.spend(max(member.file_size, BLOCK))
@@ -85,6 +89,7 @@ def _unpack_zip(archive: Path, folder: Path, allowance: Allowance) -> dict[str, 
                     links[name] = _checked_link(archive, name, os.fsdecode(content.read(BLOCK)))
                 elif not name.endswith("/"):
                     _write(content, folder, name)
+            bar.update()
     return links
 
 
@@ -117,9 +122,11 @@ def _unpack_tar(archive: Path, folder: Path, allowance: Allowance) -> dict[str, 
             raise EOFError("its end is missing")
         while rest := packed.fileobj.read(2**20):  # gzip checks its sum only at the very end.
             allowance.spend(len(rest))
-        for member in packed:
-            if member.isreg():
-                _write(packed.extractfile(member), folder, member.name)
+        with progress_bar(f"Unpacking {archive.name}", len(packed.getmembers()), unit="file") as bar:
+            for member in packed:
+                if member.isreg():
+                    _write(packed.extractfile(member), folder, member.name)
+                bar.update()
     return links
 
 

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
 
+from cnnlab.console import progress_bar
 from cnnlab.data.arrays import check_labels
 from cnnlab.data.cache import stamp
 from cnnlab.data.classes import suggestion
@@ -224,9 +224,11 @@ def _index(examples: Examples, cache: Path) -> np.ndarray:
     with contextlib.suppress(OSError, ValueError, EOFError):
         return np.load(stored)
     index = np.empty((2, len(examples.records)), np.int64)
-    for position in tqdm(range(index.shape[1]), f"Indexing {examples.title}", delay=5, disable=None):
-        image, label = examples.read(position)
-        index[:, position] = label, zlib.crc32(image)
+    with progress_bar(f"Indexing {examples.title}", index.shape[1], unit="image") as bar:
+        for position in range(index.shape[1]):
+            image, label = examples.read(position)
+            index[:, position] = label, zlib.crc32(image)
+            bar.update()
     if size > CACHED_INDEX_BYTES:
         with contextlib.suppress(OSError):  # Shared data folders are often read-only.
             stored.parent.mkdir(parents=True, exist_ok=True)
