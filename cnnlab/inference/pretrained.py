@@ -86,8 +86,7 @@ class _Weights:
 
 def _find(source: str | os.PathLike, model: str | None) -> _Weights:
     if model is not None:
-        model = f"{model}_torchvision" if model in ("alexnet", "googlenet") else model
-        check_choice("pretrained architecture", model, ARCHITECTURES)
+        model = _our_name(model)
     path, config = _locate(source)
     try:
         with safetensors.safe_open(path, "numpy") as file:
@@ -100,10 +99,17 @@ def _find(source: str | os.PathLike, model: str | None) -> _Weights:
     architecture = model or config.get("architecture") or torch_layout.recognise(shapes)
     if architecture is None:
         raise UsageError(
-            f"The tensors of {path} are not those of torchvision's AlexNet, VGG, GoogLeNet, ResNet or "
-            f"DenseNet. They start with: {', '.join(list(shapes)[:3]) or 'nothing'}."
+            f"The tensors of {path} are not those of an AlexNet, VGG, GoogLeNet, ResNet, ResNeXt, DenseNet "
+            f"or SE-ResNet in the layout of torchvision or timm. "
+            f"They start with: {', '.join(list(shapes)[:3]) or 'nothing'}."
         )
     return _Weights(path, architecture, names, shapes, config)
+
+
+def _our_name(architecture: str) -> str:
+    name = torch_layout.OUR_NAMES.get(architecture, architecture)
+    check_choice("pretrained architecture", name, ARCHITECTURES)
+    return name
 
 
 def _locate(source: str | os.PathLike) -> tuple[Path, dict[str, Any]]:
@@ -154,7 +160,7 @@ def _read_config(path: Path, source: str | os.PathLike) -> dict[str, Any]:
         raise UsageError(
             f"The {CONFIG_FILE} of {source} is not a timm model's. Use an id such as {EXAMPLE_ID}."
         ) from error
-    check_choice("pretrained architecture", architecture, ARCHITECTURES)
+    config["architecture"] = _our_name(str(architecture))
     # These change what the same tensors compute, so no check of the tensors would notice them.
     for key, usual in ("model_args", {}), ("global_pool", "avg"), ("crop_mode", "center"):
         if config.get(key) not in (None, usual):

@@ -11,7 +11,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from cnnlab.errors import UsageError
-from cnnlab.models import describe
+from cnnlab.models import ResNet, SEResNet, describe
 from cnnlab.models.googlenet import MODULES
 from cnnlab.models.vgg import CONFIGURATIONS
 
@@ -23,7 +23,16 @@ ARCHITECTURES: dict[str, dict[str, Any]] = {
     **{f"vgg{depth}{suffix}": {} for suffix in ("", "_bn") for depth in (11, 13, 16, 19)},
     "googlenet_torchvision": {"auxiliary": False},
     **{f"resnet{depth}": {"version": "v1.5"} for depth in (18, 34, 50, 101, 152)},
+    "resnext50": {},
     **{f"densenet{depth}": {} for depth in (121, 161, 169, 201)},
+    "se_resnet50": {"version": "v1.5"},
+}
+# Where torchvision or timm has another name for one of these.
+OUR_NAMES = {
+    "alexnet": "alexnet_torchvision",
+    "googlenet": "googlenet_torchvision",
+    "resnext50_32x4d": "resnext50",
+    "seresnet50": "se_resnet50",
 }
 _LEAVES = {
     "kernel": "weight",
@@ -54,14 +63,18 @@ def recognise(shapes: Shapes) -> str | None:
         return len(expected & present) / len(expected | present)
 
     best = max(ARCHITECTURES, key=similarity)
+    # A ResNeXt's layers have a ResNet's names, but its 3x3 kernels read fewer maps than they make.
+    kernel = shapes.get("layer1.0.conv2.weight", ())
+    if best == "resnet50" and len(kernel) == 4 and kernel[1] < kernel[0]:
+        best = "resnext50"
     return best if similarity(best) > 0.5 else None
 
 
 def layer_names(architecture: str, shapes: Shapes) -> dict[str, str]:
     """From the path of each of our layers to the file's name for it."""
     info = describe(architecture)
-    if info.family == "resnet":
-        return _resnet(info.fields["blocks"], info.fields.get("bottleneck", False))
+    if issubclass(info.network, ResNet):
+        return _resnet(info.fields["blocks"], info.fields.get("bottleneck", False), info.network is SEResNet)
     if info.family == "densenet":
         return _densenet(info.fields["blocks"])
     if info.family == "googlenet":
@@ -96,7 +109,8 @@ def convert(
         if len(shape) == 2:
             side = math.isqrt(shape[0] // last_maps) if path[1] == "fc6" else 1
             kernels[path] = shape[1], shape[0] // side**2, side, side
-            expected[name] = kernels[path] if name.startswith("pre_logits.") else shape[::-1]
+            is_stored_as_convolution = name.startswith("pre_logits.") or ".se." in name
+            expected[name] = kernels[path] if is_stored_as_convolution else shape[::-1]
         elif len(shape) == 4:
             kernels[path] = expected[name] = shape[3], shape[2], shape[0], shape[1]
         else:
@@ -134,13 +148,15 @@ def _check(architecture: str, expected: Shapes, found: Shapes) -> None:
         )
 
 
-def _resnet(blocks: tuple[int, ...], bottleneck: bool) -> dict[str, str]:
+def _resnet(blocks: tuple[int, ...], bottleneck: bool, has_gates: bool) -> dict[str, str]:
     names = {"conv1": "conv1", "conv1_norm": "bn1", "head": "fc"}
     for stage, count in enumerate(blocks, 1):
         for block in range(count):
             ours, theirs = f"conv{stage + 1}_{block + 1}", f"layer{stage}.{block}"
             for i in (1, 2, 3) if bottleneck else (1, 2):
                 names |= {f"{ours}/conv{i}": f"{theirs}.conv{i}", f"{ours}/conv{i}_norm": f"{theirs}.bn{i}"}
+            if has_gates:
+                names |= {f"{ours}/se/{layer}": f"{theirs}.se.{layer}" for layer in ("fc1", "fc2")}
             if block == 0 and (stage > 1 or bottleneck):
                 names[f"{ours}/projection"] = f"{theirs}.downsample.0"
                 names[f"{ours}/projection_norm"] = f"{theirs}.downsample.1"

@@ -25,10 +25,25 @@ _paper_init = nn.initializers.normal(0.01)
 
 @check_fields
 class AlexNet(Network):
-    """The network of the paper, with its two groups (one per GPU), LRN and overlapping pooling.
+    """AlexNet as its paper built it, with two groups, local response normalisation and overlapping pools.
 
-    The paper's 55x55 first maps need 227 pixels, or its 224 with a padding of 2; both work. The small
-    form has a 5x5 first layer at stride 2 and 1,024 units in fc6 and fc7.
+    The paper's 55x55 first maps need 227 pixels, or its 224 with a padding of 2; both work. It takes the
+    arguments of `Network` too.
+
+    Args:
+        form: "paper", or "small" for a 5x5 first layer at stride 2 and 1,024 units in fc6 and fc7.
+        width: multiplies the maps and units of the hidden layers.
+        activation: a name, such as "relu", or a callable.
+        pooling: "max" or "mean" of 2x2, "overlapping" for the maximum of 3x3, or "none" to skip pixels.
+        normalization: "lrn" follows the first two layers. Any other name or callable follows each
+            convolution.
+        dropout: the rate of dropout after fc6 and fc7.
+        groups: the parts into which conv2, conv4 and conv5 are split. The paper had one for each GPU.
+
+    Example:
+        >>> from cnnlab.models import AlexNet, count
+        >>> count(AlexNet(), (224, 224, 3)).parameters
+        60965224
     """
 
     num_classes: int = 1000
@@ -78,7 +93,21 @@ class AlexNet(Network):
 
 @check_fields
 class TorchvisionAlexNet(Network):
-    """torchvision's AlexNet: other widths, no groups, no LRN, and dropout before fc6 and fc7, not after."""
+    """torchvision's AlexNet: other widths than the paper's, no groups and no local response normalisation.
+
+    It takes the arguments of `Network` too.
+
+    Args:
+        form: "paper", or "small" for a 5x5 first layer at stride 2 and 1,024 units in fc6 and fc7.
+        width: multiplies the maps and units of the hidden layers.
+        activation: a name, such as "relu", or a callable.
+        dropout: the rate of dropout before fc6 and fc7.
+
+    Example:
+        >>> from cnnlab.models import TorchvisionAlexNet, count
+        >>> count(TorchvisionAlexNet(), (224, 224, 3)).parameters
+        61100840
+    """
 
     num_classes: int = 1000
     form: Form = PAPER_UNLESS_SMALL

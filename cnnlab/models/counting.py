@@ -11,13 +11,18 @@ from cnnlab.models.tracing import Trace, trace
 
 @dataclasses.dataclass(frozen=True)
 class Counts:
-    """The size of a network at inference.
+    """The size of a network at inference. `count` returns it.
 
     Attributes:
-      parameters: the trained weights, without masked ones, running statistics or auxiliary heads.
-      auxiliary_parameters: those of the auxiliary heads.
-      multiply_adds: of the convolutions and matrix products for one image, as a textbook counts them.
-      depth: the most convolutions and dense layers on any path from the image to the logits.
+        parameters: the trained weights, without masked ones, running statistics or auxiliary heads.
+        auxiliary_parameters: those of the auxiliary heads.
+        multiply_adds: of the convolutions and matrix products for one image, as a textbook counts them.
+        depth: the most convolutions and dense layers on any path from the image to the logits.
+
+    Example:
+        >>> from cnnlab.models import Softmax, count
+        >>> count(Softmax(), (28, 28, 1))
+        Counts(parameters=7850, auxiliary_parameters=0, multiply_adds=7840, depth=1)
     """
 
     parameters: int
@@ -27,11 +32,19 @@ class Counts:
 
 
 def count(model: nn.Module, image_shape: Sequence[int]) -> Counts:
-    """Counts any linen module on images of shape (height, width, channels).
+    """Counts a network's parameters, multiply-adds and depth, from shapes alone.
 
-    >>> from cnnlab.models import create_model
-    >>> count(create_model("lenet5"), (32, 32, 1))
-    Counts(parameters=60000, auxiliary_parameters=0, multiply_adds=326520, depth=5)
+    Args:
+        model: any linen module that takes NHWC images.
+        image_shape: (height, width, channels).
+
+    Returns:
+        The counts for one image.
+
+    Example:
+        >>> from cnnlab.models import count, create_model
+        >>> count(create_model("lenet5"), (32, 32, 1))
+        Counts(parameters=60000, auxiliary_parameters=0, multiply_adds=326520, depth=5)
     """
     return count_traced(trace(model, image_shape))
 

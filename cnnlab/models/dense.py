@@ -11,7 +11,18 @@ from cnnlab.models.parts import Network, dropout, flatten, head, lecun_1998
 
 @check_fields
 class Softmax(Network):
-    """One weight per pixel and class. The loss is convex, so they start at zero under either `init`."""
+    """Softmax regression: one weight for each pixel and class.
+
+    The loss is convex, so the weights always start at zero. It takes the arguments of `Network` too.
+
+    Args:
+        bias: whether each class has a bias.
+
+    Example:
+        >>> from cnnlab.models import Softmax, count
+        >>> count(Softmax(), (28, 28, 1)).parameters
+        7850
+    """
 
     bias: bool = True
 
@@ -25,9 +36,20 @@ class Softmax(Network):
 
 @check_fields
 class MLP(Network):
-    """Fully connected layers; by default the 300-100 network of LeCun et al. (1998).
+    """A multilayer perceptron; by default the 300-100 network of LeCun et al. (1998).
 
-    The paper does not say how it initialised this network; `init="paper"` does as it did for LeNet-5.
+    The paper gives no initialisation for it, so `initialization="paper"` is that of LeNet-5. It takes the
+    arguments of `Network` too.
+
+    Args:
+        hidden: the units of each hidden layer.
+        activation: a name, such as "relu", or a callable.
+        dropout: the rate of dropout after each hidden layer.
+
+    Example:
+        >>> from cnnlab.models import MLP, count
+        >>> count(MLP(hidden=(300,)), (28, 28, 1)).parameters
+        238510
     """
 
     hidden: tuple[int, ...] = (300, 100)

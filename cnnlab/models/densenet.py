@@ -19,9 +19,21 @@ from cnnlab.models.parts import Form, Network, Pooling, dropout, halve, he_fan_i
 
 @check_fields
 class DenseLayer(CheckedModule):
-    """Makes `growth` new maps from all the earlier ones: normalisation, activation, 3x3 convolution.
+    """Makes new maps from all the earlier ones: normalisation, activation and a 3x3 convolution.
 
-    With `bottleneck` the same three steps, with a 1x1 convolution to 4 * `growth` maps, come first.
+    Args:
+        growth: the number of new maps. The layer returns only these.
+        bottleneck: whether the same three steps, with a 1x1 convolution to 4 * `growth` maps, come first.
+        dropout: the rate of dropout after each convolution.
+        activation: a name, such as "relu", or a callable.
+        normalization: a name, such as "batch" or "none", or a callable.
+        dtype: the precision of the computation.
+        kernel_init: the initialiser of the weights.
+
+    Example:
+        >>> from cnnlab.models import DenseLayer, count
+        >>> count(DenseLayer(growth=12, bottleneck=False), (8, 8, 16)).parameters
+        1760
     """
 
     growth: int = 32
@@ -46,7 +58,21 @@ class DenseLayer(CheckedModule):
 
 @check_fields
 class DenseBlock(CheckedModule):
-    """Layers that each read the block's input and the output of every layer before them."""
+    """Layers that each read the block's input and the output of every layer before them.
+
+    It returns the input and all new maps, joined by channel.
+
+    Args:
+        layers: the number of layers.
+        growth: the new maps of each layer.
+        layer: the class of the layers, or a `functools.partial` of it.
+        remat: recomputes each layer in the backward pass, which saves memory.
+
+    Example:
+        >>> from cnnlab.models import DenseBlock, count
+        >>> count(DenseBlock(layers=2, growth=12), (8, 8, 16)).depth
+        4
+    """
 
     layers: int = 6
     growth: int = 32
@@ -71,7 +97,22 @@ class DenseBlock(CheckedModule):
 
 @check_fields
 class Transition(CheckedModule):
-    """Between blocks: normalisation, activation, a 1x1 convolution to `features` maps, and pooling."""
+    """What lies between dense blocks: normalisation, activation, a 1x1 convolution and a pool.
+
+    Args:
+        features: the maps of the convolution.
+        pooling: "max" or "mean" of 2x2, "overlapping" for the maximum of 3x3, or "none" to skip pixels.
+        dropout: the rate of dropout after the convolution.
+        activation: a name, such as "relu", or a callable.
+        normalization: a name, such as "batch" or "none", or a callable.
+        dtype: the precision of the computation.
+        kernel_init: the initialiser of the weights.
+
+    Example:
+        >>> from cnnlab.models import Transition, count
+        >>> count(Transition(features=4), (8, 8, 8)).parameters
+        48
+    """
 
     features: int
     pooling: Pooling = "mean"
@@ -95,10 +136,7 @@ class Transition(CheckedModule):
 class DenselyConnected(Network):
     """A stem, then dense blocks joined by transitions.
 
-    `bottleneck` is the paper's BC: a 1x1 convolution before each 3x3, and transitions that halve the
-    number of maps. `width` scales the growth rate and the stem. `remat` recomputes each layer in the
-    backward pass, so that memory grows with a block's depth and not with its square. `block` takes the
-    place of `DenseLayer`.
+    `DenseNet` describes the fields.
     """
 
     blocks: tuple[int, ...] = (6, 12, 24, 16)
@@ -162,7 +200,30 @@ class DenselyConnected(Network):
 
 @check_fields
 class DenseNet(DenselyConnected):
-    """The ImageNet networks: four blocks after ResNet's stem."""
+    """The densely connected networks for ImageNet; by default DenseNet-121.
+
+    ResNet's stem is followed by dense blocks, which transitions join. It takes the arguments of `Network`
+    too.
+
+    Args:
+        blocks: the number of layers in each block.
+        growth: the new maps of each layer.
+        bottleneck: the paper's BC: a 1x1 convolution before each 3x3, and transitions that halve the maps.
+        width: multiplies the growth and the maps of the stem.
+        activation: a name, such as "relu", or a callable.
+        pooling: that of the transitions: "mean", "max", "overlapping" or "none".
+        normalization: a name, such as "batch" or "none", or a callable.
+        dropout: the rate of dropout after each convolution but the stem's.
+        remat: recomputes each layer in the backward pass, so that memory grows with a block's depth and not
+            with its square.
+        block: a module class to use in place of `DenseLayer`.
+        form: "paper", or "small" for a stem of one 3x3 convolution.
+
+    Example:
+        >>> from cnnlab.models import DenseNet, count
+        >>> count(DenseNet(blocks=(1, 1)), (64, 64, 3)).depth
+        7
+    """
 
     num_classes: int = 1000
     form: Form = PAPER_UNLESS_SMALL
@@ -177,7 +238,16 @@ class DenseNet(DenselyConnected):
 
 @check_fields
 class CifarDenseNet(DenselyConnected):
-    """The CIFAR networks: three blocks after one 3x3 convolution."""
+    """The densely connected networks for CIFAR; by default DenseNet-BC-100.
+
+    One 3x3 convolution is followed by three dense blocks with a growth of 12. Its arguments are those of
+    `DenseNet`, without `form`.
+
+    Example:
+        >>> from cnnlab.models import CifarDenseNet, count
+        >>> count(CifarDenseNet(blocks=(1, 1, 1)), (32, 32, 3)).depth
+        10
+    """
 
     blocks: tuple[int, ...] = (16, 16, 16)
     growth: int = 12

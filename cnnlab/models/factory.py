@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from flax.typing import Dtype
 
 from cnnlab.errors import check_choice
-from cnnlab.models.catalog import describe
 from cnnlab.models.fields import checked
+from cnnlab.models.names import describe
 from cnnlab.models.resnet import Residual
 
 LARGEST_SMALL_IMAGE = 64
@@ -23,19 +23,27 @@ def create_model(
     dtype: Dtype = jnp.float32,
     **options: Any,
 ) -> nn.Module:
-    """A plain `flax.linen.Module` that maps NHWC images to float32 logits.
+    """Builds a network from its name.
 
     Args:
-      name: one of `list_models()`, or a CIFAR network of another depth, such as "resnet14".
-      num_classes: by default the paper's, 10 or 1,000.
-      image_size: up to 64 pixels selects the small form of an ImageNet network.
-      width: multiplies the maps and units of AlexNet and everything after it. The earlier networks have
-        one size, and ignore it.
-      dtype: the precision of the computation. Parameters stay float32.
-      **options: see `model_options(name)`.
+        name: one of `list_models()`, or a CIFAR network of another depth, such as "resnet14".
+        num_classes: by default the paper's, 10 or 1,000.
+        image_size: up to 64 pixels selects the small form of an ImageNet network.
+        width: multiplies the maps and units of AlexNet and all later networks. The earlier ones have one
+            size, and ignore it.
+        dtype: the precision of the computation. Parameters stay float32.
+        **options: those that `model_options(name)` lists.
 
-    >>> create_model("resnet18", num_classes=10, image_size=32).form
-    'small'
+    Returns:
+        A `flax.linen.Module` that maps NHWC images to float32 logits.
+
+    Raises:
+        UsageError: if the name or an option is unknown, or a value is wrong.
+
+    Example:
+        >>> from cnnlab.models import create_model
+        >>> create_model("resnet18", num_classes=10, image_size=32).form
+        'small'
     """
     info = describe(name)
     fields = {**info.fields, "dtype": dtype}
@@ -56,10 +64,18 @@ def create_model(
 
 
 def model_options(name: str) -> dict[str, Any]:
-    """The options that `create_model` takes for this name beyond its own arguments, with their defaults.
+    """Lists the options that `create_model` takes for a name, beyond its own arguments.
 
-    >>> model_options("softmax")
-    {'init': 'default', 'bias': True}
+    Args:
+        name: a name that `create_model` takes.
+
+    Returns:
+        Each option with its default for that network.
+
+    Example:
+        >>> from cnnlab.models import model_options
+        >>> model_options("softmax")
+        {'init': 'default', 'bias': True}
     """
     info = describe(name)
     option_of_field = {field: option for option, field in FIELD_OF_OPTION.items()}
@@ -71,5 +87,17 @@ def model_options(name: str) -> dict[str, Any]:
 
 
 def form(model: nn.Module) -> str:
-    """ "small" for the small-image form of an ImageNet network, else "paper"."""
+    """Tells whether a network is the paper's, or cnnlab's form of it for small images.
+
+    Args:
+        model: any linen module.
+
+    Returns:
+        "small" for the small form of an ImageNet network, and otherwise "paper".
+
+    Example:
+        >>> from cnnlab.models import create_model, form
+        >>> form(create_model("vgg11", image_size=32)), form(create_model("resnet20"))
+        ('small', 'paper')
+    """
     return "small" if getattr(model, "form", None) == "small" else "paper"

@@ -80,7 +80,22 @@ def _conv(
 
 @check_fields
 class Inception(CheckedModule):
-    """Four views of the same maps, side by side. `features` is a row of the paper's Table 1."""
+    """GoogLeNet's module: 1x1, 3x3 and 5x5 convolutions and a pool side by side, joined by channel.
+
+    Args:
+        features: a row of the paper's Table 1: the maps of the 1x1; of the 3x3's reduction and the 3x3; of
+            the 5x5's reduction and the 5x5; and of the projection after the pool.
+        large_size: the side of the large kernel.
+        activation: a name, such as "relu", or a callable.
+        normalization: a name, such as "batch" or "none", or a callable.
+        dtype: the precision of the computation.
+        kernel_init: the initialiser of the weights.
+
+    Example:
+        >>> from cnnlab.models import Inception, count
+        >>> count(Inception(features=(64, 96, 128, 16, 32, 32)), (28, 28, 192)).parameters
+        163696
+    """
 
     features: tuple[int, ...] = MODULES["3a"]
     large_size: int = 5
@@ -111,9 +126,25 @@ class Inception(CheckedModule):
 
 @check_fields
 class AuxiliaryHead(CheckedModule):
-    """A classifier halfway up, whose loss carries a gradient to the early layers.
+    """A classifier on GoogLeNet's middle maps, whose loss carries a gradient to the early layers.
 
-    With `adaptive` it pools maps of any size to 4x4, as torchvision does.
+    It is a mean pool, a 1x1 convolution to 128 maps, 1,024 dense units, dropout and the logits.
+
+    Args:
+        num_classes: the number of logits.
+        width: multiplies the maps and units of the hidden layers.
+        dropout: the rate of dropout before the logits.
+        adaptive: pools maps of any size to 4x4, as torchvision does, and not with 5x5 windows at stride 3.
+        activation: a name, such as "relu", or a callable.
+        normalization: a name, such as "batch" or "none", or a callable.
+        dtype: the precision of the computation.
+        kernel_init: the initialiser of the weights.
+        head_init: the initialiser of the last layer.
+
+    Example:
+        >>> from cnnlab.models import AuxiliaryHead, count
+        >>> count(AuxiliaryHead(num_classes=10), (14, 14, 512)).depth
+        3
     """
 
     num_classes: int = 1000
@@ -148,12 +179,26 @@ class AuxiliaryHead(CheckedModule):
 class GoogLeNet(Network):
     """A stem, nine Inception modules and a global mean.
 
-    In training, two auxiliary heads sow their logits in the collection "auxiliary". They drop 70% of
-    their units, or none if `dropout` is 0. The small form starts with a 3x3 convolution at stride 1.
+    The paper gives neither the constants of its local response normalisation nor an initialisation. The
+    former are Caffe's, and `initialization="paper"` is uniform with variance 1 / fan-in. It takes the
+    arguments of `Network` too.
 
-    The paper gives neither the constants of its LRN nor an initialisation; LRN is as in Caffe, and
-    `init="paper"` is uniform with variance 1 / fan-in. `variant="torchvision"` has 3x3 kernels in the
-    place of 5x5, a 2x2 pool after 4e, and heads that pool to 4x4. `block` takes the place of `Inception`.
+    Args:
+        variant: "paper", or "torchvision" for 3x3 kernels in place of 5x5, a 2x2 pool after 4e, and auxiliary
+            heads that pool to 4x4.
+        form: "paper", or "small" for a 3x3 first convolution at stride 1.
+        width: multiplies the maps and units of the hidden layers.
+        activation: a name, such as "relu", or a callable.
+        pooling: "max" or "mean" of 2x2, "overlapping" for the maximum of 3x3, or "none" to skip pixels.
+        normalization: "lrn" acts twice in the stem. Any other name or callable follows each convolution.
+        dropout: the rate of dropout before the logits. The auxiliary heads have 0.7, or none if this is 0.
+        auxiliary: whether two auxiliary heads sow their logits in the collection "auxiliary" in training.
+        block: a module class to use in place of `Inception`.
+
+    Example:
+        >>> from cnnlab.models import GoogLeNet, create_model
+        >>> GoogLeNet(auxiliary=False) == create_model("googlenet", auxiliary=False)
+        True
     """
 
     num_classes: int = 1000

@@ -5,9 +5,9 @@ from typing import Any
 import flax.linen as nn
 
 from cnnlab.errors import UsageError
-from cnnlab.models.catalog import ModelInfo, relatives
-from cnnlab.models.densenet import DenselyConnected
+from cnnlab.models.catalog import ModelInfo
 from cnnlab.models.factory import FIELD_OF_OPTION, model_options
+from cnnlab.models.names import relatives
 from cnnlab.models.parts import Network
 from cnnlab.models.resnet import Residual
 
@@ -16,14 +16,22 @@ _LAYOUT = {"blocks", "configuration", "hidden", "number", "variant"}
 
 
 def identify(module: nn.Module) -> ModelInfo | None:
-    """The named network that this one is, or is nearest to; None unless its class derives from the catalog's.
+    """Finds the named network that a module is, or is nearest to.
 
-    The nearest has the same layout of layers if any has, then the fewest other options that differ, then
-    the nearest number of blocks.
+    The nearest has the same layout of layers if any has, then the fewest other options that differ, then the
+    nearest number of blocks.
 
-    >>> from cnnlab.models import create_model
-    >>> identify(create_model("resnet20", blocks=(1, 1, 1), width=0.5)).name
-    'resnet8'
+    Args:
+        module: any linen module.
+
+    Returns:
+        What the catalog knows of that network, or None if the module's class derives from none of the
+        catalog's.
+
+    Example:
+        >>> from cnnlab.models import create_model, identify
+        >>> identify(create_model("resnet20", blocks=(1, 1, 1), width=0.5)).name
+        'resnet8'
     """
     if not isinstance(module, Network):
         return None
@@ -33,21 +41,29 @@ def identify(module: nn.Module) -> ModelInfo | None:
         blocks_apart = sum(changed["blocks"]) - sum(info.fields["blocks"]) if "blocks" in changed else 0
         return not _LAYOUT.isdisjoint(changed), len(changed), abs(blocks_apart)
 
-    blocks = module.blocks[0] if isinstance(module, Residual | DenselyConnected) else 1
     for network in type(module).__mro__:
-        if candidates := relatives(network, blocks):
+        if candidates := relatives(network, module):
             return min(candidates, key=distance)
     return None
 
 
 def changed_options(module: nn.Module) -> dict[str, Any]:
-    """The options of `create_model`, `width` among them, in which a network differs from `identify`'s entry.
+    """Lists the options in which a network differs from the named one that `identify` finds.
 
-    `num_classes`, `dtype` and the fields that a subclass adds are not among them.
+    Args:
+        module: a network of the catalog, or of a subclass.
 
-    >>> from cnnlab.models import create_model
-    >>> changed_options(create_model("vgg11", normalization="batch", init="paper", width=0.5))
-    {'init': 'paper', 'width': 0.5}
+    Returns:
+        Keywords of `create_model`, `width` among them. `num_classes`, `dtype` and the fields that a subclass
+        adds are left out.
+
+    Raises:
+        UsageError: if `identify` finds none.
+
+    Example:
+        >>> from cnnlab.models import changed_options, create_model
+        >>> changed_options(create_model("vgg11", normalization="batch", init="paper", width=0.5))
+        {'init': 'paper', 'width': 0.5}
     """
     info = identify(module)
     if info is None:

@@ -54,7 +54,7 @@ def _wired(table: str) -> partial[TableConv]:
 class LeNet(Network):
     """The options and the two kinds of layer that LeNet-1, -4 and -5 have in common.
 
-    With `init="paper"`, `printed_init` takes the paper's formula to the letter; see `lecun_1998`.
+    `LeNet5` describes the fields.
     """
 
     activation: Activation = "scaled_tanh"
@@ -86,10 +86,24 @@ class LeNet(Network):
 
 @check_fields
 class LeNet5(LeNet):
-    """LeNet-5: 60,000 parameters. The logits are the negated distances of the RBF units.
+    """LeNet-5 as LeCun et al. (1998) built it, for 28x28 or 32x32 images.
 
-    The paper does not say how biases start; here at zero. `output="linear"` puts a trained layer in the
-    place of the RBF units, and `codes="random"` gives ten classes that are not digits seeded codes too.
+    The logits are the negated distances of F6 from a fixed code for each class. The paper does not say how
+    biases start; here they start at zero. It takes the arguments of `Network` too.
+
+    Args:
+        activation: a name, such as "relu", or a callable.
+        pooling: "trainable" is the paper's subsampling. Others are "max", "mean", "overlapping" and "none".
+        full_c3: whether each map of C3 reads all maps of S2, and not only those of the paper's table.
+        printed_init: with `initialization="paper"`, draws the weights within +-2.4 / fan-in, as the paper
+            prints it. Otherwise their variance is 1 / fan-in.
+        output: "rbf" for the distances, or "linear" for a trained layer.
+        codes: "digits" for pictures of the digits, or "random" for seeded codes.
+
+    Example:
+        >>> from cnnlab.models import LeNet5, count
+        >>> count(LeNet5(), (32, 32, 1)).parameters
+        60000
     """
 
     output: Literal["rbf", "linear"] = "rbf"
@@ -120,10 +134,16 @@ class LeNet5(LeNet):
 
 
 class LeNet4(LeNet):
-    """LeNet-4, which the paper gives in one sentence: 4, 8, 16 and 16 maps, 120 units, the output.
+    """LeNet-4: layers of 4, 8, 16 and 16 maps, then 120 units and the output.
 
-    Its table is unpublished. Here each map of C3 reads three maps of S2, which meets the paper's 260,000
-    connections. The paper's 17,000 parameters cannot be met, as C5 alone has 48,120.
+    Its connection table was not published. Here each map of C3 reads three maps of S2, which meets the
+    paper's 260,000 connections. The paper's 17,000 parameters cannot be met, as C5 alone has 48,120. Its
+    arguments are those of `LeNet5`, without `output` and `codes`.
+
+    Example:
+        >>> from cnnlab.models import LeNet4, count
+        >>> count(LeNet4(), (32, 32, 1)).parameters
+        50698
     """
 
     @nn.compact
@@ -139,9 +159,15 @@ class LeNet4(LeNet):
 
 
 class LeNet1(LeNet):
-    """LeNet-1 (1990): 2,578 parameters. It sees the image averaged down to 16x16, centred in 28x28.
+    """LeNet-1 (1990): two convolutions with their subsampling, then the output.
 
-    The logits are the output units before their squashing.
+    It averages the image down to 16x16 and centres it in 28x28. The logits are the output units before their
+    squashing. Its arguments are those of `LeNet5`, without `output` and `codes`.
+
+    Example:
+        >>> from cnnlab.models import LeNet1, count
+        >>> count(LeNet1(), (28, 28, 1)).parameters
+        2578
     """
 
     @nn.compact
@@ -157,7 +183,23 @@ class LeNet1(LeNet):
 
 @check_fields
 class ModernLeNet5(Network):
-    """LeNet-5 as tutorials teach it: ReLU, max-pooling, a full C3 and a trained linear output."""
+    """LeNet-5 as tutorials teach it: ReLU, max-pooling, a full C3 and a trained linear output.
+
+    It takes the arguments of `Network` too.
+
+    Args:
+        activation: a name, such as "relu", or a callable.
+        pooling: "max" or "mean" of 2x2, "overlapping" for the maximum of 3x3, or "none" to skip pixels.
+        normalization: a name, such as "batch" or "none", or a callable.
+        dropout: the rate of dropout after C5 and F6.
+        weight_sharing: false gives every unit of C1 and C3 weights of its own.
+        full_c3: false connects C3 by the paper's table.
+
+    Example:
+        >>> from cnnlab.models import ModernLeNet5, count
+        >>> count(ModernLeNet5(), (32, 32, 1)).parameters
+        61706
+    """
 
     activation: Activation = "relu"
     pooling: Pooling = "max"

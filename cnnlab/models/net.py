@@ -16,17 +16,28 @@ from cnnlab.models.parts import Network, flatten, head, lecun_1998
 
 @check_fields
 class Net(Network):
-    """The five networks, on images averaged down to 16x16.
+    """Net-1 to Net-5 of LeCun (1989), on images averaged down to 16x16.
 
-    | Net | First hidden layer      | Second hidden layer     |
-    | 1   |                         |                         |
-    | 2   | 12 units, dense         |                         |
-    | 3   | one 8x8 map, local 3x3  | one 4x4 map, local 5x5  |
-    | 4   | two 8x8 maps, shared    | one 4x4 map, local 5x5  |
-    | 5   | two 8x8 maps, shared    | four 4x4 maps, shared   |
+    | Net | First hidden layer     | Second hidden layer    |
+    |-----|------------------------|------------------------|
+    | 1   |                        |                        |
+    | 2   | 12 units, dense        |                        |
+    | 3   | one 8x8 map, local 3x3 | one 4x4 map, local 5x5 |
+    | 4   | two 8x8 maps, shared   | one 4x4 map, local 5x5 |
+    | 5   | two 8x8 maps, shared   | four 4x4 maps, shared  |
 
-    Every unit has a bias of its own, also where weights are shared. Windows that overhang a map read
-    zeros. The logits are the output units before their squashing.
+    Every unit has a bias of its own, also where weights are shared. Windows that overhang a map read zeros.
+    The logits are the output units before their squashing. It takes the arguments of `Network` too.
+
+    Args:
+        number: which of the five networks.
+        activation: a name, such as "relu", or a callable.
+        weight_sharing: false gives every unit of Net-4 and Net-5 weights of its own.
+
+    Example:
+        >>> from cnnlab.models import Net, count
+        >>> count(Net(number=5), (16, 16, 1)).parameters
+        1060
     """
 
     number: Literal[1, 2, 3, 4, 5] = 5

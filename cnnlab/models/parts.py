@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from flax.typing import Dtype, Initializer
 
+from cnnlab.display import Displayed
 from cnnlab.errors import UsageError
 from cnnlab.layers import Activation, MaxPool, MeanPool, Normalization
 from cnnlab.models.fields import CheckedModule, check_fields
@@ -38,11 +39,22 @@ he_fan_out = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
 
 
 @check_fields
-class Network(CheckedModule):
-    """The fields that every network has.
+class Network(CheckedModule, Displayed):
+    """The base of the catalog's networks, with the fields that all of them have.
 
-    `dtype` is the precision of the computation; parameters and logits are float32. `initialization` is
-    the option `init` of `create_model`, a name that Flax has taken.
+    A network is a linen module. It is called as `network(images, train=False)` on NHWC images, and gives
+    float32 logits. A wrong value in any field is refused when the network is constructed.
+
+    Args:
+        num_classes: the number of logits. ImageNet networks have 1,000 by default.
+        dtype: the precision of the computation. Parameters and logits are float32.
+        initialization: "paper" starts the weights as the network's paper did, and "default" scales them by
+            fan-in. `create_model` calls it `init`.
+
+    Example:
+        >>> from cnnlab.models import Network, create_model
+        >>> isinstance(create_model("lenet5"), Network)
+        True
     """
 
     num_classes: int = 10

@@ -1,109 +1,36 @@
 """ResNet: He, Zhang, Ren and Sun (2015)."""
 
 from functools import partial
-from typing import Literal
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
-from flax.typing import Dtype, Initializer
 
-from cnnlab import ops
 from cnnlab.errors import UsageError
 from cnnlab.layers import Activation, Conv, GlobalMeanPool, MaxPool, Normalization, activate, normalize
 from cnnlab.layers.arguments import is_module_class, unpack
 from cnnlab.models.blocks import call_block, fit_block
-from cnnlab.models.fields import PAPER_UNLESS_SMALL, Block, CheckedModule, check_fields
+from cnnlab.models.fields import PAPER_UNLESS_SMALL, Block, check_fields
 from cnnlab.models.parts import Form, Network, he_fan_in, he_fan_out, head, scaled
-
-Shortcut = Literal["A", "B", "C", "none"]
-Version = Literal["v1", "v1.5"]
+from cnnlab.models.residual_blocks import BasicBlock, Bottleneck, Shortcut, Version
 
 MAX_STAGES = 12  # Each doubles the maps. The papers have three or four.
-
-
-@check_fields
-class ResidualBlock(CheckedModule):
-    """activation(x + F(x)), where F is the method `residual`, which a subclass defines.
-
-    Where the shape changes, shortcut A skips pixels and adds zero maps, and B projects with a 1x1
-    convolution. C always projects. With "none" the block is that of a plain network. F(x) is multiplied
-    by `branch_scale`.
-    """
-
-    features: int
-    strides: int = 1
-    shortcut: Shortcut = "B"
-    branch_scale: float = 1.0
-    activation: Activation = "relu"
-    normalization: Normalization = "batch"
-    dtype: Dtype = jnp.float32
-    kernel_init: Initializer = he_fan_in
-
-    @nn.compact
-    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
-        y = self.residual(x, train)
-        if self.shortcut == "none":
-            return activate(self.activation, y)
-        if self.shortcut == "C" or (self.shortcut == "B" and x.shape != y.shape):
-            x = self.conv_norm(x, y.shape[-1], 1, self.strides, train, "projection")
-        elif x.shape != y.shape:
-            x = ops.max_pool(x, window=1, stride=self.strides)
-            x = ops.concatenate([x, jnp.zeros_like(y[..., x.shape[-1] :])])
-        if self.branch_scale != 1:
-            y = self.branch_scale * y
-        return activate(self.activation, x + y)
-
-    def residual(self, x: jax.Array, train: bool) -> jax.Array:
-        """F(x): the correction that the block adds to its input."""
-        raise NotImplementedError(f"{type(self).__name__} must define residual(self, x, train).")
-
-    @nn.nowrap
-    def conv_norm(
-        self, x: jax.Array, maps: int, size: int, strides: int, train: bool, name: str
-    ) -> jax.Array:
-        """A convolution and its normalisation, which makes a bias needless."""
-        conv = partial(
-            Conv, use_bias=self.normalization == "none", dtype=self.dtype, kernel_init=self.kernel_init
-        )
-        x = conv(maps, size, strides, padding=size // 2, name=name)(x)
-        return normalize(self.normalization, x, train, f"{name}_norm")
-
-
-class BasicBlock(ResidualBlock):
-    """Two 3x3 convolutions with `features` maps: the left of the paper's Figure 5."""
-
-    def residual(self, x: jax.Array, train: bool) -> jax.Array:
-        x = activate(self.activation, self.conv_norm(x, self.features, 3, self.strides, train, "conv1"))
-        return self.conv_norm(x, self.features, 3, 1, train, "conv2")
-
-
-@check_fields
-class Bottleneck(ResidualBlock):
-    """1x1 and 3x3 convolutions with `features` maps, then a 1x1 with four times as many.
-
-    Version "v1" is the paper's and strides in the first 1x1 convolution; "v1.5" is torchvision's and
-    timm's and strides in the 3x3. Their parameters have the same shapes.
-    """
-
-    version: Version = "v1"
-
-    def residual(self, x: jax.Array, train: bool) -> jax.Array:
-        first, second = (self.strides, 1) if self.version == "v1" else (1, self.strides)
-        x = activate(self.activation, self.conv_norm(x, self.features, 1, first, train, "conv1"))
-        x = activate(self.activation, self.conv_norm(x, self.features, 3, second, train, "conv2"))
-        return self.conv_norm(x, 4 * self.features, 1, 1, train, "conv3")
 
 
 @check_fields
 class Residual(Network):
     """A stem, then stages of blocks. Each stage after the first halves the sides and doubles the maps.
 
-    The block is `BasicBlock`, or `Bottleneck` with `bottleneck`, unless `block` gives another class.
-    With `normalization="none"` every residual is divided by the root of the number of blocks, since the
-    variance would otherwise double in each. `remat` recomputes each block in the backward pass, which
-    saves memory.
+    `ResNet` describes the fields. A later paper's network is a subclass that names that paper's blocks.
+
+    Attributes:
+        paper_basic, paper_bottleneck: the classes between which `bottleneck` chooses.
+        block_options: the subclass's own fields that its blocks take under the same name.
     """
+
+    paper_basic: ClassVar[type[nn.Module] | None] = BasicBlock
+    paper_bottleneck: ClassVar[type[nn.Module]] = Bottleneck
+    block_options: ClassVar[tuple[str, ...]] = ()
 
     blocks: tuple[int, ...] = (2, 2, 2, 2)
     bottleneck: bool = False
@@ -118,12 +45,14 @@ class Residual(Network):
     def __post_init__(self) -> None:
         if is_module_class(self.block):
             kind, _ = unpack(self.block)
-            if self.bottleneck and not issubclass(kind, Bottleneck):
+            is_bottleneck = issubclass(kind, (Bottleneck, self.paper_bottleneck))
+            is_asked = self.bottleneck and not self.checked_fields["bottleneck"].default
+            if is_asked and not is_bottleneck:
                 raise UsageError(
                     f"bottleneck=True and block={kind.__name__} both choose the block. Set only one."
                 )
-            self.bottleneck = issubclass(kind, Bottleneck)
-        if self.block in (BasicBlock, Bottleneck):
+            self.bottleneck = is_bottleneck
+        if self.block in (self.paper_basic, self.paper_bottleneck):
             self.block = None
         super().__post_init__()
         if len(self.blocks) > MAX_STAGES:
@@ -137,11 +66,8 @@ class Residual(Network):
         block = partial(call_block, self.fitted_block(), train=train, dtype=self.dtype, remat=self.remat)
 
         x = self.stem(self.take(images), conv, train)
-        maps = x.shape[-1]
-        for stage, count in enumerate(self.blocks):
-            for i in range(count):
-                strides = 2 if stage > 0 and i == 0 else 1
-                x = block(x, features=maps * 2**stage, strides=strides, name=f"conv{stage + 2}_{i + 1}")
+        for fields in self.layout(x.shape[-1]):
+            x = block(x, **fields)
         return head(GlobalMeanPool(name="pool")(x), self.num_classes, head_init)
 
     def stem(self, x: jax.Array, conv: partial[Conv], train: bool) -> jax.Array:
@@ -149,33 +75,63 @@ class Residual(Network):
         raise NotImplementedError
 
     @nn.nowrap
+    def layout(self, maps: int) -> list[dict[str, Any]]:
+        """The features, strides and name of each block, where the first stage has so many maps."""
+        layout = []
+        for stage, count in enumerate(self.blocks):
+            for i in range(count):
+                strides = 2 if stage > 0 and i == 0 else 1
+                name = f"conv{stage + 2}_{i + 1}"
+                layout.append({"features": maps * 2**stage, "strides": strides, "name": name})
+        return layout
+
+    @nn.nowrap
     def fitted_block(self) -> partial[nn.Module]:
         """The block's class, with this network's settings filled in."""
         block = self.block
         if block is None:
-            block = Bottleneck if self.bottleneck else BasicBlock
-        settings = {
-            "shortcut": self.shortcut,
-            "version": self.version,
+            block = self.paper_bottleneck if self.bottleneck else self.paper_basic
+        if block is None:
+            raise UsageError(f"{type(self).__name__} has no basic block. Leave bottleneck at true.")
+        options = ("shortcut", "version", "activation", "normalization", *self.block_options)
+        settings = {name: getattr(self, name) for name in options} | {
             "branch_scale": 1.0,
-            "activation": self.activation,
-            "normalization": self.normalization,
             "dtype": self.dtype,
             "kernel_init": self.initializers(self.activation, paper=he_fan_out)[0],
         }
-        causes = {name: name for name in ("shortcut", "version", "activation", "normalization")}
-        if is_module_class(block) and issubclass(unpack(block)[0], BasicBlock):
+        causes = {name: name for name in options}
+        if is_module_class(block) and issubclass(unpack(block)[0], self.paper_basic or BasicBlock):
             del causes["version"]  # Both versions have the same basic block.
         if self.normalization == "none":
             settings["branch_scale"], causes["branch_scale"] = sum(self.blocks) ** -0.5, "normalization"
-        return fit_block(self, block, Bottleneck, ("features", "strides"), settings, causes)
+        return fit_block(self, block, self.paper_bottleneck, ("features", "strides"), settings, causes)
 
 
 @check_fields
 class ResNet(Residual):
-    """The ImageNet networks, with blocks named as in the paper's Table 1: conv2_1, conv2_2, ...
+    """The residual networks for ImageNet; by default ResNet-18.
 
-    The stem is a 7x7 convolution and a pool, which quarter each side. The small form has one 3x3.
+    A 7x7 convolution and a pool quarter each side. Stages of blocks follow, each after the first with half
+    the sides and twice the maps. Blocks are named as in the paper's Table 1: conv2_1, conv2_2, and so on.
+    It takes the arguments of `Network` too.
+
+    Args:
+        blocks: the number of blocks in each stage.
+        bottleneck: whether the block is `Bottleneck` and not `BasicBlock`.
+        version: where a bottleneck strides; see `Bottleneck`.
+        shortcut: "A", "B", "C" or "none"; see `ResidualBlock`.
+        width: multiplies the maps of every layer.
+        activation: a name, such as "relu", or a callable.
+        normalization: a name or a callable. With "none", every residual is divided by the root of the number
+            of blocks, since each block would otherwise double the variance.
+        remat: recomputes each block in the backward pass, which saves memory.
+        block: a module class to use in place of the paper's block.
+        form: "paper", or "small" for a stem of one 3x3 convolution.
+
+    Example:
+        >>> from cnnlab.models import ResNet, count
+        >>> count(ResNet(blocks=(1, 1, 1, 1)), (224, 224, 3)).depth
+        10
     """
 
     num_classes: int = 1000
@@ -191,7 +147,16 @@ class ResNet(Residual):
 
 @check_fields
 class CifarResNet(Residual):
-    """The CIFAR networks of depth 6n + 2: n blocks each of 16, 32 and 64 maps, with shortcut A."""
+    """The residual networks for CIFAR, of depth 6n + 2; by default ResNet-20.
+
+    One 3x3 convolution is followed by n blocks each of 16, 32 and 64 maps, with shortcut A. Its arguments
+    are those of `ResNet`, without `form`.
+
+    Example:
+        >>> from cnnlab.models import CifarResNet, count
+        >>> count(CifarResNet(blocks=(1, 1, 1)), (32, 32, 3)).depth
+        8
+    """
 
     blocks: tuple[int, ...] = (3, 3, 3)
     shortcut: Shortcut = "A"

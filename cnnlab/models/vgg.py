@@ -35,13 +35,25 @@ CONFIGURATIONS = {
 
 @check_fields
 class VGG(Network):
-    """Five stages of 3x3 convolutions, each closed by pooling, then three dense layers.
+    """Five stages of 3x3 convolutions, each closed by a pool, then three dense layers; by default VGG-16.
 
-    `normalization="lrn"` is the paper's A-LRN. "batch" is the later form of torchvision, whose
-    convolutions keep their biases. The small form has 512 units in fc6 and fc7.
+    The paper started its deep networks from a trained A, and notes that Glorot's initialisation makes this
+    needless; `initialization="paper"` is Glorot's. It takes the arguments of `Network` too.
 
-    The paper seeded its deep networks from a trained A and notes that Glorot's initialisation makes
-    this needless; `init="paper"` is Glorot's.
+    Args:
+        configuration: a column of the paper's Table 1, from "A" (11 layers) to "E" (19).
+        form: "paper", or "small" for 512 units in fc6 and fc7.
+        width: multiplies the maps and units of the hidden layers.
+        activation: a name, such as "relu", or a callable.
+        pooling: "max" or "mean" of 2x2, "overlapping" for the maximum of 3x3, or "none" to skip pixels.
+        normalization: "lrn" follows the first layer, as in the paper's A-LRN. Any other name or callable
+            follows each convolution, which keeps its bias as in torchvision.
+        dropout: the rate of dropout after fc6 and fc7.
+
+    Example:
+        >>> from cnnlab.models import VGG, count
+        >>> count(VGG(configuration="A"), (224, 224, 3)).depth
+        11
     """
 
     num_classes: int = 1000
