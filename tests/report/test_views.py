@@ -99,7 +99,7 @@ def test_predictions_show_the_pictures_with_their_guesses(run, tmp_path):
     path.unlink()
     page = shown(predictions)
     [[green], [blue]] = predictions
-    assert page.text.startswith(f"<i>$1$.png {green.probability:.1%}{NAME} 2.png {blue.probability:.1%}blue")
+    assert page.text.startswith(f"<i>$1$.png{green.probability:.1%}{NAME} 2.png{blue.probability:.1%}blue")
     np.testing.assert_array_equal(page.pictures["Picture 2"], tiny.pictures(3)[0][2])
 
 
