@@ -10,16 +10,22 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import flax.linen as nn
+
+from cnnlab import models
 from cnnlab.analysis.comparison import Record
 from cnnlab.console import counted
 from cnnlab.data import Dataset, description
-from cnnlab.inference import Scores
+from cnnlab.data.found import some
+from cnnlab.inference import Classifier, Scores
 from cnnlab.inference.predictions import Predictions
+from cnnlab.models.parts import Network
 from cnnlab.report.canvas import png
 from cnnlab.report.figures import learning_curves, run_figures
 from cnnlab.report.pages import render
 from cnnlab.report.pictures import image_tile
 from cnnlab.report.samples import class_samples
+from cnnlab.report.summary import summarize
 from cnnlab.report.table import Table
 from cnnlab.report.tables import FEWEST_FOR_TOP5, abbreviate, format_verdict
 
@@ -30,7 +36,7 @@ MOST_ROWS = 40
 MOST_GUESSES = 5
 MOST_CLASS_NAMES = 10
 LARGEST_PICTURE = 256
-SMALL_FORM_SIDE = 32
+SMALL_IMAGE = 32, 32, 3
 PIXELS_PER_INCH = 88
 
 
@@ -48,6 +54,36 @@ def _dataset(data: Dataset) -> str:
         facts.append(f"Shown: {len(samples)} of the classes, from the largest to the smallest")
     largest = max(sample.counts["Training"] for sample in samples)
     return _render("dataset", title=title, facts=facts, samples=samples, largest=largest)
+
+
+@view.register
+def _network(network: Network) -> str:
+    """A network has no input size of its own, so it is drawn on that of its paper or of its small form."""
+    info = models.identify(network)
+    if info is None or models.form(network) == "small":
+        return _layers(network, SMALL_IMAGE, [])
+    return _layers(network, info.image_shape, [])
+
+
+@view.register
+def _classifier(classifier: Classifier) -> str:
+    names = classifier.class_names
+    facts = [f"{len(names):,} classes: {some(names, MOST_CLASS_NAMES)}"]
+    return _layers(classifier.model, classifier.preprocessing.shape, facts)
+
+
+def _layers(model: nn.Module, image_shape: Sequence[int], facts: list[str]) -> str:
+    try:
+        layers = summarize(model, image_shape)._repr_html_()
+    except Exception as error:  # A user's code may raise anything, and a display is no place for a traceback.
+        cause = some(str(error).splitlines()[:1]) or type(error).__name__
+        size = "x".join(map(str, image_shape))
+        advice = "cnnlab.summarize(model, image_shape) takes another size, and raises the whole error."
+        layers, facts = (
+            "",
+            [f"{type(model).__name__} cannot be drawn on {size} images: {cause}", advice, *facts],
+        )
+    return _render("network", layers=layers, facts=facts)
 
 
 @view.register

@@ -85,6 +85,25 @@ def run():
     return cnnlab.train(tiny.Linear, data, steps=40, batch_size=8, learning_rate=0.1, verbose=False)
 
 
+def test_a_network_is_drawn_on_the_input_of_its_paper_or_of_its_small_form():
+    assert "lenet5 on 32x32x1 images" in shown(cnnlab.create_model("lenet5")).text
+    assert "on 32x32x3 images" in shown(cnnlab.create_model("alexnet", image_size=32)).text
+
+
+def test_a_network_that_cannot_take_that_input_says_so():
+    class Picky(cnnlab.models.MLP):
+        def __call__(self, images, train=False):
+            raise ValueError("<b>64 pixels</b>")
+
+    assert "Picky cannot be drawn on 28x28x1 images: <b>64 pixels</b>" in shown(Picky()).text
+
+
+def test_a_classifier_is_drawn_on_its_own_input_over_its_first_classes(run):
+    page = shown(dataclasses.replace(run.classifier, class_names=(NAME, *map(str, range(999)))))
+    assert "Linear on 8x8x3 images" in page.text
+    assert f"1,000 classes: {NAME}, 0, 1, 2, 3, 4, 5, 6, 7, 8 and 990 more" in page.text
+
+
 def test_a_run_shows_its_scores_and_curves(run):
     page = shown(run)
     assert f"Linear on {NAME}, seed 0" in page.text
