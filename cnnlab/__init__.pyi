@@ -22,6 +22,7 @@ from .models import create_model as create_model
 from .models import list_models as list_models
 from .plans.entries import Entry as Entry
 from .report.grid import Grid as Grid
+from .report.ladder import Ladder as Ladder
 from .report.table import Table as Table
 from .training import Recipe as Recipe
 from .training import TrainState as TrainState
@@ -29,6 +30,9 @@ from .training import create_state as create_state
 from .training import get_recipe as get_recipe
 from .training import train_step as train_step
 from .workflows.boost import boost as boost
+from .workflows.climb import Rung as Rung
+from .workflows.climb import climb as climb
+from .workflows.climb import load_ladder as load_ladder
 from .workflows.compare import compare as compare
 from .workflows.explain import explain as explain
 from .workflows.export import export as export

@@ -10,7 +10,16 @@ from typing import Self
 
 
 class UsageError(ValueError):
-    """Bad input. The message names the cause and the mend, in a line or two."""
+    """Bad input, as a kind of `ValueError`. The message names the cause and what to do, in a line or two.
+
+    Example:
+        >>> import cnnlab
+        >>> try:
+        ...     cnnlab.load_dataset("mnist_5k", label_column="digit")
+        ... except cnnlab.UsageError as error:
+        ...     print(error)
+        --data_option label_column=digit has no effect on mnist_5k. It is for a table.
+    """
 
 
 def check_choice(kind: str, name: str, choices: Collection[str]) -> None:
@@ -29,7 +38,16 @@ def check_choice(kind: str, name: str, choices: Collection[str]) -> None:
 
 
 class DivergedError(UsageError):
-    """The loss or the weights stopped being finite numbers."""
+    """The loss or the weights stopped being finite numbers. It is a kind of `UsageError`.
+
+    Example:
+        >>> import cnnlab
+        >>> try:
+        ...     cnnlab.solve(loss="squared_error", learning_rate=1e9)
+        ... except cnnlab.DivergedError:
+        ...     print("Lower the rate.")
+        Lower the rate.
+    """
 
 
 class ModelError(UsageError):

@@ -57,7 +57,9 @@ def open_sources(values: FlagValues, most: int | None = None) -> list[Any]:
 def evaluate_flags(values: FlagValues) -> None:
     source_flags(values, "A run folder. Several make an ensemble")
     groups.define_data_flags(values, dataset=None)
-    flags.DEFINE_integer("crops", 1, "Views of each image: 1, 2 (with its mirror) or 10.", flag_values=values)
+    flags.DEFINE_integer(
+        "crops", 1, "Views of each image: 1, 2 (with its mirror), 6 or 10.", flag_values=values
+    )
     flags.DEFINE_integer("batch_size", None, "Images at a time. It changes no score.", 1, flag_values=values)
     flags.DEFINE_string("output", None, "A file for the JSON, which is printed too.", values)
     groups.define_host_flags(values)

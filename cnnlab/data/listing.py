@@ -76,7 +76,17 @@ def scan(root: Path) -> Folder:
 
 
 def find_images(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
-    """The given files, and the images at any depth in the given folders."""
+    """The given files, and the images at any depth in the given folders.
+
+    Args:
+        paths: files and folders.
+
+    Example:
+        >>> import cnnlab, PIL.Image
+        >>> PIL.Image.new("L", (8, 8)).save("black.png")
+        >>> [path.name for path in cnnlab.data.find_images(["."])]
+        ['black.png']
+    """
     found = []
     for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
         path = Path(path).expanduser()

@@ -12,10 +12,23 @@ ORDERS = ("shuffle", "fixed")
 def batch_indices(
     size: int, batch_size: int, seed: int, start: int, count: int, order: str = "shuffle"
 ) -> np.ndarray:
-    """The examples of `count` steps from step `start`, as int32 [count, batch_size].
+    """The positions of the examples in each of several steps, as int32 [count, batch_size].
 
     Epochs follow each other without a gap, so a batch may span two and no example is dropped.
-    "shuffle" draws a new order for each epoch; "fixed" repeats the first, as LeCun et al. (1998) did.
+
+    Args:
+        size: the number of examples in the split.
+        batch_size: the examples in a step.
+        seed: sets the order.
+        start: the first step.
+        count: the number of steps.
+        order: "shuffle" draws a new order for each epoch; "fixed" repeats the first, as LeNet-5's did.
+
+    Example:
+        >>> import cnnlab
+        >>> steps = cnnlab.data.batch_indices(6, batch_size=3, seed=0, start=0, count=2)
+        >>> steps.shape, sorted(steps.ravel().tolist())
+        ((2, 3), [0, 1, 2, 3, 4, 5])
     """
     check_choice("order", order, ORDERS)
     if min(size, batch_size) < 1 or min(seed, start, count) < 0:

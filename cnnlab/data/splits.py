@@ -46,7 +46,19 @@ class Pictures(Protocol):
 
 
 class Split(abc.ABC):
-    """Images with int32 `labels`."""
+    """Labelled images: the training, validation or test part of a `Dataset`.
+
+    A split that is held in memory also has `images`, a uint8 NHWC array. Others decode files on demand.
+
+    Attributes:
+        labels: the class of each image, as int32.
+
+    Example:
+        >>> import cnnlab
+        >>> few = cnnlab.load_dataset("mnist_5k").test.spread(10)
+        >>> len(few), few.picture(0).size, few.images.shape
+        (10, (28, 28), (10, 28, 28, 1))
+    """
 
     labels: np.ndarray
 
@@ -62,28 +74,28 @@ class Split(abc.ABC):
 
     @abc.abstractmethod
     def picture(self, index: int, min_side: int | None = None) -> Image.Image:
-        """See `Pictures`."""
+        """One upright PIL image of mode L, RGB or RGBA; it may be shrunk as far as `min_side`."""
 
     @abc.abstractmethod
     def describe(self, index: int) -> str:
-        """See `Pictures`."""
+        """What a message calls this image."""
 
     @abc.abstractmethod
     def digest(self, indices: np.ndarray) -> bytes:
-        """See `Pictures`."""
+        """A hash of these images that does not depend on where they are stored."""
 
     @property
     @abc.abstractmethod
     def forms(self) -> np.ndarray:
-        """See `Pictures`."""
+        """The size and kind of each image, as a structured array."""
 
     @abc.abstractmethod
     def with_range(self, pixel_range: PixelRange) -> Self:
-        """See `Pictures`."""
+        """The same images, with those that are not stored in 8 bits scaled by this range."""
 
     @abc.abstractmethod
     def stack(self, indices: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray | None:
-        """See `Pictures`."""
+        """These images as uint8 NHWC, if they are in memory and need no change to have this shape."""
 
     @abc.abstractmethod
     def _compute_hashes(self) -> np.ndarray: ...

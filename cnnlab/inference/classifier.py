@@ -47,14 +47,28 @@ def _in_parts(function: Callable[[np.ndarray], jax.Array], pixels: np.ndarray) -
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Classifier(Displayed):
-    """Model, variables, preprocessing and class names in one.
+    """A trained network with all that it takes to use it. A run, `load_run` and `load_pretrained` give one.
 
     Attributes:
+        model: the linen module.
+        variables: its weights and running statistics.
+        preprocessing: how pictures are fitted to it and scaled.
+        class_names: in the order of the logits.
         class_ids: second names for the classes, such as ImageNet's WordNet ids.
         trained_on: the fingerprint of the training data.
         temperature: what the loss divided the model's outputs by in training.
         prior: each class's share of the training images, if that is to be divided out of the probabilities.
         seen: the hashes of the training images, which evaluation keeps out of a score.
+
+    Example:
+        >>> import cnnlab
+        >>> data = cnnlab.load_dataset("mnist_5k")
+        >>> classifier = cnnlab.train("mlp300", data, steps=5, verbose=False).classifier
+        >>> [[best]] = classifier.predict(data.test.images[0], top_k=1)
+        >>> best.name in classifier.class_names
+        True
+        >>> classifier.logits(data.test.images[:2]).shape, classifier.features(data.test.images[:2]).shape
+        ((2, 10), (2, 300))
     """
 
     model: nn.Module
@@ -106,7 +120,12 @@ class Classifier(Displayed):
         return np.asarray(self._compiled(pixels), np.float32)
 
     def predict(self, pictures: Picture | Iterable[Picture], top_k: int = 5) -> Predictions:
-        """The likeliest classes of each path, PIL image or array, best first."""
+        """The likeliest classes of each picture, best first, each with its `index`, `name` and `probability`.
+
+        Args:
+            pictures: a path, PIL image or array, or several, of any size.
+            top_k: how many classes to give for each.
+        """
         if top_k < 1:
             raise UsageError(f"top_k must be at least 1, not {top_k}.")
         predictions = Predictions()

@@ -43,5 +43,23 @@ def metric_sums(logits: Any, labels: Any) -> dict[str, Any]:
 def eval_step(
     variables: Mapping[str, Any], images: jax.Array, labels: jax.Array, *, model: nn.Module
 ) -> dict[str, jax.Array]:
-    """The pure evaluation step: `metric_sums` of one batch of normalised images."""
+    """The pure evaluation step, for a training loop of your own. It works under `jit`.
+
+    Args:
+        variables: the model's weights and running statistics.
+        images: a batch of normalised NHWC images.
+        labels: their classes. A label of -1 marks padding, which counts for nothing.
+        model: any linen module that gives logits. It runs in evaluation mode.
+
+    Returns:
+        The batch's sums of "examples", "top1_errors", "top5_errors" and "loss", which is the cross-entropy.
+
+    Example:
+        >>> import cnnlab, jax
+        >>> model, images = cnnlab.create_model("softmax"), jax.numpy.zeros((3, 28, 28, 1))
+        >>> variables = model.init(jax.random.key(0), images)
+        >>> sums = cnnlab.eval_step(variables, images, jax.numpy.array([0, 7, -1]), model=model)
+        >>> int(sums["examples"]), int(sums["top1_errors"])
+        (2, 1)
+    """
     return metric_sums(predict_logits(model, variables, images), labels)

@@ -51,7 +51,22 @@ def boost(
     The second network learns from an even mix of the first one's hits and misses, and the third from the
     images on which those two disagree. A good network misses too few training images for that, so they are
     drawn from the training split and `copies` distorted copies of it. All take as many steps as the first.
-    `arguments` are those of `train`, with no validation slice.
+
+    Args:
+        model: what `train` takes.
+        data: a data set that is held in memory, or its name or path.
+        copies: how many distorted copies of the training split to draw from.
+        workdir: a folder for the members' runs and their joint result.
+        **arguments: those of `train`. No validation slice is held out.
+
+    Returns:
+        The members' `runs`, and the `scores` of the sum of their outputs on the test split.
+
+    Example:
+        >>> import cnnlab
+        >>> boosted = cnnlab.boost("softmax", copies=0, steps=5, verbose=False)
+        >>> len(boosted.runs), boosted.scores.test_examples
+        (3, 1000)
     """
     data = load(data, arguments.pop("data_dir", None), arguments.pop("data_options", None))
     data = dataclasses.replace(data, validation=None).with_train_size(

@@ -43,6 +43,12 @@ def export(source: Run | Classifier | Location, output: Location, *, model: Mode
 
     Raises:
         UsageError: if a layer has no form in ONNX. The message names it.
+
+    Example:
+        >>> import cnnlab
+        >>> run = cnnlab.train("softmax", steps=5, verbose=False)
+        >>> cnnlab.export(run, "digits.onnx").name
+        'digits.onnx'
     """
     serialize = choose_format(output)
     if isinstance(source, str | os.PathLike):

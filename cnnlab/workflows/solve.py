@@ -65,16 +65,29 @@ def solve(
 
     Args:
         model: "softmax", which is the linear model under any loss, or "mlp".
+        data: a `Dataset`, or what `load_dataset` takes.
         solver: "gradient_descent", "lbfgs", or for the linear model "least_squares".
         loss: a function or its name; by default "cross_entropy", and for least squares "squared_error".
         learning_rate: the step of gradient descent, which has no default: a safe one depends on the data.
         tolerance: the descent ends when a step changes the loss by at most this much.
+        max_steps: it also ends after this many steps.
         weight_decay: adds this times half the kernels' sum of squares to the loss.
         scaling: "unit" for pixels from 0 to 1, "raw" for 0 to 255, or another of a recipe's scalings.
+        model_options: for `create_model`, such as {"bias": False}.
         seed: sets the MLP's first weights. The linear model starts at zero.
+        data_dir: as for `load_dataset`.
+
+    Returns:
+        The `classifier`, its test `scores`, the `losses` of all steps, and in `stop` why it ended.
 
     Raises:
         DivergedError: if the loss stops being finite.
+
+    Example:
+        >>> import cnnlab
+        >>> solution = cnnlab.solve("softmax", "mnist_5k", learning_rate=0.5, max_steps=10)
+        >>> solution.steps, solution.stop, round(float(solution.losses[0]), 2)
+        (10, 'max_steps', 2.3)
     """
     loss = _check(model, solver, loss, learning_rate)
     for name, value in {"tolerance": tolerance, "max_steps": max_steps, "weight_decay": weight_decay}.items():

@@ -18,6 +18,12 @@ def load_comparison(workdir: Location, baseline: str | None = None) -> Table:
     Args:
         workdir: the comparison's folder.
         baseline: the label of another row to judge the others against.
+
+    Example:
+        >>> import cnnlab
+        >>> table = cnnlab.compare(["softmax"], steps=5, seeds=1, workdir="runs/first", verbose=False)
+        >>> [row.label for row in cnnlab.load_comparison("runs/first").rows]
+        ['softmax']
     """
     folder = Path(workdir).expanduser()
     manifest = read_manifest(folder)
