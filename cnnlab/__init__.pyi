@@ -7,7 +7,6 @@ from . import models as models
 from . import ops as ops
 from . import report as report
 from . import training as training
-from .analysis.summary import summarize as summarize
 from .data import Dataset as Dataset
 from .data import Preprocessing as Preprocessing
 from .data import load_dataset as load_dataset
@@ -23,6 +22,7 @@ from .models import list_models as list_models
 from .plans.entries import Entry as Entry
 from .report.grid import Grid as Grid
 from .report.ladder import Ladder as Ladder
+from .report.summary import summarize as summarize
 from .report.table import Table as Table
 from .training import Recipe as Recipe
 from .training import TrainState as TrainState

@@ -60,7 +60,7 @@ def export(source: Run | Classifier | Location, output: Location, *, model: Mode
     else:
         classifier = source.classifier if isinstance(source, Run) else source
     path = Path(output).expanduser()
-    files.write_bytes(path.resolve(), serialize(classifier))
+    files.write_output(path, serialize(classifier))
     return path
 
 
