@@ -42,7 +42,21 @@ class FittedSplit(ArraySplit):
 
 
 def prepare(split: Split, preprocessing: Preprocessing, crop: str = "center") -> Split:
-    """An `ArraySplit` at the network's size, unless crops are random or it would pass 1 GiB."""
+    """Decodes and fits a split's images once, so that later passes are quick.
+
+    The result is held in memory at the network's size, unless crops are random or it would pass 1 GiB.
+
+    Args:
+        split: the images and labels.
+        preprocessing: the size and colour mode to fit them to.
+        crop: the recipe's `crop`. All but "center" are random.
+
+    Example:
+        >>> import cnnlab
+        >>> split, preprocessing = cnnlab.load_dataset("mnist_5k").test, cnnlab.Preprocessing(14, 14, 1)
+        >>> cnnlab.data.prepare(split.spread(10), preprocessing).images.shape
+        (10, 14, 14, 1)
+    """
     check_choice("crop", crop, CROPS)
     original, preprocessing = _source(split, preprocessing)
     if crop == "center" and _fitted_images(split, original, preprocessing) is not None:
@@ -88,10 +102,28 @@ def training_batches(
     shard: tuple[int, int] = (0, 1),
     workers: int | None = None,
 ) -> Batches:
-    """Endless (images, labels) for the steps from `start`, in the order of `batch_indices`.
+    """Endless batches of uint8 images and labels, in the order of `batch_indices`.
 
-    `shard` is (this host, all hosts). A crop depends only on the seed and the example's place in the
-    stream, so a run resumes exactly with any number of workers or hosts. Flips are left to `augment`.
+    A crop depends only on the seed and the example's place in the stream, so a run resumes exactly with any
+    number of workers or hosts. Flips are left to `augment`.
+
+    Args:
+        split: the images and labels.
+        preprocessing: the size and colour mode to fit them to.
+        batch_size: the examples in a step, over all hosts.
+        seed: sets the order and the crops.
+        start: the first step.
+        crop: the recipe's `crop`. All but "center" are random.
+        order: as for `batch_indices`.
+        shard: (this host, all hosts). Each host gets its part of every batch.
+        workers: how many images are decoded at once; by default that follows the number of cores.
+
+    Example:
+        >>> import cnnlab
+        >>> split, preprocessing = cnnlab.load_dataset("mnist_5k").test, cnnlab.Preprocessing(28, 28, 1)
+        >>> images, labels = next(cnnlab.data.training_batches(split, preprocessing, 8, seed=0))
+        >>> images.shape, labels.shape
+        ((8, 28, 28, 1), (8,))
     """
     check_choice("crop", crop, CROPS)
     part = _host_part(batch_size, shard)
@@ -125,11 +157,24 @@ def evaluation_batches(
     shard: tuple[int, int] = (0, 1),
     workers: int | None = None,
 ) -> Batches:
-    """Every example once, in order, as (images [batch, crops, H, W, C], labels).
+    """Every example once, in order, as (images [batch, crops, height, width, channels], labels).
 
     The last batch is padded with black images labelled -1, so all batches have one shape on all hosts.
-    `crops` is 1 (the centre), 2 (and its mirror), 6 (the centre, moved by a pixel both ways along the
-    diagonal, and then their mirrors) or 10 (centre, corners, and then their mirrors).
+
+    Args:
+        split: the images and labels.
+        preprocessing: the size and colour mode to fit them to.
+        batch_size: the examples in a batch, over all hosts.
+        crops: 1 (the centre), 2 (and its mirror), 6 (the centre, moved by a pixel both ways along the
+            diagonal, and then their mirrors) or 10 (centre, corners, and then their mirrors).
+        shard, workers: as for `training_batches`.
+
+    Example:
+        >>> import cnnlab
+        >>> split, preprocessing = cnnlab.load_dataset("mnist_5k").test, cnnlab.Preprocessing(28, 28, 1)
+        >>> images, labels = next(cnnlab.data.evaluation_batches(split, preprocessing, 8, crops=2))
+        >>> images.shape
+        (8, 2, 28, 28, 1)
     """
     if crops not in (1, 2, 6, 10):
         raise UsageError(f"crops must be 1, 2, 6 or 10, not {crops}.")

@@ -38,6 +38,9 @@ class Preprocessing:
     """Fits pictures to a network on the host, and normalises their pixels on the device.
 
     Attributes:
+        height, width: the size of the network's input.
+        channels: 1 for grey, 3 for colour, or 4.
+        interpolation: Pillow's filter for resizing, such as "bilinear" or "bicubic".
         resize: the short side before the centre crop; with None the picture just covers the crop.
         mean, std: on the 0-1 scale, per channel or one for all.
         light_on_dark: whether other pictures are first brought to MNIST's form.
@@ -45,6 +48,13 @@ class Preprocessing:
         pixel_range: the values that are black and white in images of more than 8 bits. With "auto", a data
             set has its own, and a single picture the narrowest usual one that holds it. With None, the
             type decides: 16-bit files span 0 to 65,535.
+
+    Example:
+        >>> import cnnlab, numpy as np
+        >>> preprocessing = cnnlab.Preprocessing(32, 32, channels=1, mean=(0.5,), std=(0.5,))
+        >>> pixels = preprocessing.fit(np.zeros((60, 80, 3), np.uint8))
+        >>> pixels.shape, round(float(preprocessing.normalize(pixels).max()), 3)
+        ((32, 32, 1), -1.0)
     """
 
     height: int
@@ -76,10 +86,12 @@ class Preprocessing:
 
     @property
     def shape(self) -> tuple[int, int, int]:
+        """(height, width, channels)"""
         return self.height, self.width, self.channels
 
     @property
     def size(self) -> crops.Size:
+        """(width, height), as Pillow orders them."""
         return self.width, self.height
 
     @classmethod

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 from cnnlab import files
 from cnnlab.analysis.comparison import Row, successive_differences
 from cnnlab.analysis.statistics import Difference
+from cnnlab.console import counted
+from cnnlab.display import Displayed
 from cnnlab.files import Location
 from cnnlab.report import canvas
 from cnnlab.report.grid import Grid
@@ -33,7 +35,7 @@ SMALLEST_ERROR = 0.05  # An axis of logarithms has no place for zero.
 
 
 @dataclasses.dataclass(frozen=True)
-class Ladder:
+class Ladder(Displayed):
     """What each rung gained over the one below it. `climb` and `load_ladder` return one.
 
     Attributes:
@@ -101,16 +103,22 @@ class Ladder:
         return figure
 
     def save(self, folder: Location) -> None:
-        """Writes ladder.md, ladder.tex, staircase.png and staircase.pdf into a folder."""
+        """Writes ladder.md, ladder.tex, staircase.png and staircase.pdf.
+
+        Args:
+            folder: where to write them. Earlier files of those names are replaced.
+        """
         folder, figure = Path(folder).expanduser(), self.staircase()
         files.write_text(folder / "ladder.md", self.grid.markdown())
         files.write_text(folder / "ladder.tex", self.grid.latex())
-        for name, encode in ("staircase.png", canvas.png), ("staircase.pdf", canvas.pdf):
-            with files.writing(folder / name):
-                (folder / name).write_bytes(encode(figure))
+        files.write_bytes(folder / "staircase.png", canvas.png(figure))
+        files.write_bytes(folder / "staircase.pdf", canvas.pdf(figure))
 
     def __str__(self) -> str:
         return str(self.grid)
+
+    def __repr__(self) -> str:
+        return f"<Ladder of {counted(len(self.rungs), 'rung')} on {self.table.dataset}>"
 
     def _draw_step(self, axes: Axes, place: int, name: str, error: float, floor: float) -> None:
         gain = self.gains.get(name)

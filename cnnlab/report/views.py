@@ -22,6 +22,7 @@ from cnnlab.inference.predictions import Predictions
 from cnnlab.models.parts import Network
 from cnnlab.report.canvas import png
 from cnnlab.report.figures import learning_curves, run_figures
+from cnnlab.report.ladder import Ladder
 from cnnlab.report.pages import render
 from cnnlab.report.pictures import image_tile
 from cnnlab.report.samples import class_samples
@@ -117,6 +118,12 @@ def _table(table: Table) -> str:
         caption=table.grid.caption,
         charts=[_chart(learning_curves(table))] if has_curves else [],
     )
+
+
+@view.register
+def _ladder(ladder: Ladder) -> str:
+    title, charts = f"A ladder of {counted(len(ladder.rungs), 'rung')}", [_chart(ladder.staircase())]
+    return _render("scores", title=title, figures={}, facts=[], charts=charts) + ladder.grid._repr_html_()
 
 
 def run_view(result: Record, history: Sequence[Record], temperature: float, workdir: Path | None) -> str:

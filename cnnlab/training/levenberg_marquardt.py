@@ -26,10 +26,15 @@ def levenberg_marquardt(
 
     Hand it the curvature h before each pass, with `optax.tree.set(state, curvature=h)`.
 
-    >>> optimizer = levenberg_marquardt(0.1)
-    >>> state = optax.tree.set(optimizer.init(jnp.zeros(2)), curvature=jnp.array([0.08, 0.98]))
-    >>> optimizer.update(jnp.ones(2), state)[0].round(3)
-    Array([-1. , -0.1], dtype=float32)
+    Args:
+        learning_rate: a number or a schedule.
+        damping: bounds the rate of a weight without curvature.
+
+    Example:
+        >>> optimizer = levenberg_marquardt(0.1)
+        >>> state = optax.tree.set(optimizer.init(jnp.zeros(2)), curvature=jnp.array([0.08, 0.98]))
+        >>> optimizer.update(jnp.ones(2), state)[0].round(3)
+        Array([-1. , -0.1], dtype=float32)
     """
 
     def update(gradients: optax.Updates, state: Any, params: Any = None) -> tuple[optax.Updates, Any]:
@@ -50,6 +55,18 @@ def estimate_curvature(
     cancel on average, so the expected square of the gradient is the paper's quantity.
 
     The squared error is that of the outputs or, before RBF units, of the states that they compare.
+
+    Args:
+        key: draws the signs.
+        variables: the model's.
+        images: its inputs. The paper takes 500.
+        model: any linen module.
+
+    Example:
+        >>> model, inputs = nn.Dense(1), jnp.array([[3.0]])
+        >>> variables = model.init(jax.random.key(0), inputs)
+        >>> estimate_curvature(jax.random.key(1), variables, inputs, model=model)["kernel"].tolist()
+        [[18.0]]
     """
 
     model, mode = in_mode(model, train=False)

@@ -21,21 +21,30 @@ class Recipe:
     """Budget, optimiser, loss and input. Schedules are in fractions of the run, so they scale with it.
 
     Attributes:
+        name: what tables call it.
+        epochs: the length of the run, in passes over the training split.
         steps: if given, the length of the run in place of `epochs`.
         compute: if given, the length of the run as the multiply-adds of all its forward passes.
         train_size: if given, a count or fraction of the training split, in the classes' proportions.
+        batch_size: the examples in one step, over all devices.
         accumulate: the number of parts in which a batch passes through the network.
         validation_size: a count or fraction of the training split, held out for curves and tuning.
         optimizer: "muon" orthogonalises the updates of hidden kernels, and takes AdamW's rates and decays.
             "airbench" is the mixture of Muon and SGD that trains airbench94; its rate is near 0.24.
+        learning_rate: the peak of the schedule, or its first value.
+        momentum: that of SGD or Muon, or AdamW's first decay.
         schedule: "one_cycle" rises linearly for the share `warmup` and then falls linearly to zero.
             "cosine" rises likewise and falls along half a cosine.
             "steps" multiplies the rate by `factors[i]` between `milestones[i - 1]` and `milestones[i]`.
+        warmup, milestones, factors: the schedule's options, as above.
         weight_decay: part of the gradient with SGD, decoupled with AdamW and Muon.
         decay: what it acts on: the "kernels", or "all" parameters, biases and BatchNorm's scales too.
         clip_norm: the largest norm of the gradient; 0 for no limit.
         averaging: the decay of a running (Polyak) average of the weights, which is then what is scored.
         frozen_body: trains only the head of a pretrained network, on features that are computed once.
+        loss: a name of `cnnlab.training.LOSSES`.
+        label_smoothing: the share of cross-entropy's target that is spread over all classes.
+        auxiliary_weight: weighs the losses of GoogLeNet's auxiliary heads, or of a module's like them.
         init: the option of that name for a model of the catalog.
         scaling, image_size: see `Preprocessing.for_dataset`.
         order, crop: see `cnnlab.data.training_batches`.

@@ -29,12 +29,27 @@ FROM_DATA = "from_data"
 
 @struct.dataclass
 class TrainState:
-    """All that changes in training. The random numbers of a step follow from `key` and `step`."""
+    """All that changes in training. The random numbers of a step follow from `key` and `step`.
+
+    Attributes:
+        step: how many updates have been made.
+        key: the raw data of a random key.
+        params: the weights that are trained.
+        collections: the model's other variables, such as "batch_stats".
+        optimizer_state: what optax keeps between steps.
+
+    Example:
+        >>> parts = {"model": nn.Dense(3), "optimizer": optax.sgd(0.1)}
+        >>> inputs, labels = jnp.eye(3), jnp.arange(3)
+        >>> state = create_state(jax.random.key(0), inputs, **parts)
+        >>> list(state.variables)
+        ['params']
+    """
 
     step: jax.Array
-    key: jax.Array  # The raw data of a random key.
+    key: jax.Array
     params: Any
-    collections: dict[str, Any]  # The model's other variables, such as "batch_stats".
+    collections: dict[str, Any]
     optimizer_state: optax.OptState
 
     @property
@@ -46,7 +61,21 @@ class TrainState:
 def create_state(
     key: jax.Array, images: jax.Array, *, model: nn.Module, optimizer: optax.GradientTransformation
 ) -> TrainState:
-    """The state before the first step. Only the shape of `images` matters; `jax.jit` makes this faster."""
+    """The state before the first step. `jax.jit` makes this faster.
+
+    Args:
+        key: sets the first weights, and the random numbers of all steps.
+        images: a batch of inputs. Only its shape matters, unless the model fits itself to it, as airbench94 does.
+        model: any linen module from images to logits.
+        optimizer: any optax transformation.
+
+    Example:
+        >>> parts = {"model": nn.Dense(3), "optimizer": optax.sgd(0.1)}
+        >>> inputs, labels = jnp.eye(3), jnp.arange(3)
+        >>> state = create_state(jax.random.key(0), inputs, **parts)
+        >>> state.params["kernel"].shape
+        (3, 3)
+    """
     init_key, train_key = jax.random.split(key)
     model, mode = in_mode(model, train=True)
     with adapt_stock_layers(), only_native():  # Only the shapes of the outputs matter here.
@@ -130,11 +159,23 @@ def train_step(
     BatchNorm statistics cover all devices and each device draws its own random numbers.
 
     Args:
+        state: what `create_state` or the step before gave.
+        images, labels: a batch. Without `augment`, the images are the network's input.
+        model, optimizer: those that the state was made for.
+        loss: maps logits and labels to a number for each example.
         augment: maps a key and the images to the network's input.
         mix: such as `functools.partial(mixup, alpha=0.2)`. Loss and error then weigh both labels.
         auxiliary_weight: weighs the loss of each array that the model sows in "auxiliary".
         accumulate: splits the batch into so many parts, which pass through the network in turn.
         unroll: compiles those parts one after the other and not as a loop.
+
+    Example:
+        >>> parts = {"model": nn.Dense(3), "optimizer": optax.sgd(0.1)}
+        >>> inputs, labels = jnp.eye(3), jnp.arange(3)
+        >>> state = create_state(jax.random.key(0), inputs, **parts)
+        >>> state, metrics = train_step(state, inputs, labels, **parts)
+        >>> int(state.step), sorted(metrics)
+        (1, ['error', 'loss'])
     """
     key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
     if batch_is_split():

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cnnlab.console import say
+from cnnlab.console import log, verbose_call
 from cnnlab.data import Dataset
 from cnnlab.devices import on_writer
 from cnnlab.errors import DivergedError, ModelError, UsageError
@@ -51,6 +51,7 @@ class Rung:
     rate: float | None = None
 
 
+@verbose_call
 def climb(
     rungs: Sequence[Rung],
     data: Location | Dataset = "mnist_5k",
@@ -81,8 +82,8 @@ def climb(
     Example:
         >>> linear = Rung("Softmax", 1958, "Cox", model="softmax")
         >>> smooth = Rung("Label smoothing", 2016, "Szegedy et al.", {"label_smoothing": 0.1})
-        >>> list(climb([linear, smooth], seeds=2, steps=2, verbose=False).gains)
-        ['Label smoothing']
+        >>> climb([linear, smooth], seeds=1, steps=1, verbose=False)
+        <Ladder of 2 rungs on mnist_5k>
     """
     check_saving(checkpoint_every, tensorboard, has_folder=(workdir, runs_dir) != (None, None))
     if not isinstance(seeds, int) or not 1 <= seeds <= MOST_SEEDS:
@@ -96,11 +97,9 @@ def climb(
 
     tuned, records = [], []
     for rung, entry, first_rate in zip(rungs, entries, first_rates, strict=True):
-        attempt = functools.partial(_validate, entry, dataset, rates_dir)
+        attempt = functools.partial(_validate, entry, dataset, rates_dir, verbose)
         tried = search_rate(attempt, first_rate)
         rate = min(tried, key=tried.__getitem__)
-        if verbose:
-            say(f"{rung.name}: the rate {rate:g} is the best of {', '.join(f'{each:g}' for each in tried)}")
         tuned.append(_at_rate(entry, rate))
         errors = [[each, error if math.isfinite(error) else None] for each, (error, _) in tried.items()]
         records.append({"name": rung.name, "year": rung.year, "paper": rung.paper, "rate": rate})
@@ -198,10 +197,18 @@ def _at_rate(entry: Entry, rate: float) -> Entry:
     return dataclasses.replace(entry, recipe_options={**entry.recipe_options, "learning_rate": rate})
 
 
-def _validate(entry: Entry, dataset: Dataset, runs_dir: Path | None, rate: float) -> tuple[float, float]:
+def _validate(
+    entry: Entry, dataset: Dataset, runs_dir: Path | None, verbose: bool, rate: float
+) -> tuple[float, float]:
     """The validation error and loss at this rate. Nothing from the test split takes part."""
     try:
-        run = train(_at_rate(entry, rate), dataset, seed=TUNING_SEED, runs_dir=runs_dir, verbose=False)
+        result = train(
+            _at_rate(entry, rate), dataset, seed=TUNING_SEED, runs_dir=runs_dir, verbose=False
+        ).result
+        scores = result["validation_error"], result["validation_loss"]
+        outcome = f"validation error {scores[0]:.2f}%"
     except DivergedError:
-        return math.inf, math.inf
-    return run.result["validation_error"], run.result["validation_loss"]
+        scores, outcome = (math.inf, math.inf), "diverged"
+    if verbose:
+        log(f"{entry.label}, at the rate {rate:g}: {outcome}")
+    return scores

@@ -1,0 +1,102 @@
+"""The ladder: one change a rung, a rate that is tuned without the test split, and gains with intervals."""
+
+import dataclasses
+import itertools
+import math
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cnnlab
+from cnnlab import Rung, UsageError
+from cnnlab.analysis.statistics import paired_difference
+from cnnlab.workflows.climb import MOST_RATES, climb, entries_of, load_ladder, search_rate
+from tests import tiny
+
+SCRIPT = Path(__file__).parents[2] / "experiments" / "ladder.py"
+LINEAR = Rung("Softmax", 1958, "Cox", {"batch_size": 12, "steps": 3}, model="softmax", rate=0.003)
+SMOOTH = Rung("<b>$Smooth$", 2016, "Szegedy et al.", {"label_smoothing": 0.1})
+
+
+def test_neighbouring_rungs_of_the_script_differ_in_their_named_change_alone():
+    data = dataclasses.replace(
+        cnnlab.Dataset.from_arrays(*tiny.pictures(60, 16), *tiny.pictures(9, 16, 1)), mirrorable=True
+    )
+    rungs = runpy.run_path(str(SCRIPT))["rungs"](data)
+    plans = tiny.plans(entries_of(rungs, {"steps": 5, "batch_size": 8, "model option width": 0.1}), data)
+    assert len(rungs) >= 12
+
+    def what_runs(rung):
+        plan = plans[rung.name]
+        fields = {name: getattr(plan.model, name) for name in plan.model.__dataclass_fields__}
+        return fields | vars(plan.recipe) | {"network": type(plan.model), "data": plan.dataset.fingerprint()}
+
+    for below, rung in itertools.pairwise(rungs):
+        old, new = what_runs(below), what_runs(rung)
+        changed = {key: value for key, value in new.items() if old.get(key) != value}
+        if rung.model is None:
+            assert changed == rung.change
+        else:  # A new network brings its own recipe, within the same budget.
+            assert "network" in changed and not changed.keys() & {"steps", "batch_size", "data", "width"}
+
+
+@pytest.mark.parametrize("best", [0.0004, 0.01, 0.27])
+def test_the_search_ends_with_a_worse_rate_on_both_sides(best):
+    tried = search_rate(lambda rate: (abs(math.log(rate / best)), 0), first=0.01)
+    chosen = min(tried, key=tried.get)
+    assert min(tried) < chosen < max(tried) and chosen == pytest.approx(best, rel=0.1)
+
+
+def test_the_search_goes_down_from_rates_that_diverge_and_gives_up_in_the_end():
+    assert min(search_rate(lambda rate: (math.inf if rate > 0.02 else 1 / rate, 0), first=1)) == 0.0041
+    assert len(search_rate(lambda rate: (math.inf, math.inf), first=1)) == MOST_RATES
+
+
+@pytest.fixture(scope="module")
+def ladder(tmp_path_factory):
+    return climb([LINEAR, SMOOTH], tiny.dataset(), seeds=2, workdir=tmp_path_factory.mktemp("ladder"))
+
+
+def test_the_runs_differ_in_the_change_and_the_tuned_rate(ladder):
+    below, above = (row.recipe for row in ladder.table.rows)
+    assert {key for key in above if above[key] != below[key]} - {"learning_rate"} == {"label_smoothing"}
+    for rung, row in zip(ladder.rungs, ladder.table.rows, strict=True):
+        errors = dict(map(tuple, rung["validation_errors"]))
+        assert row.recipe["learning_rate"] == rung["rate"] and errors[rung["rate"]] == min(errors.values())
+
+
+def test_a_gain_is_the_paired_fall_of_the_error(ladder):
+    below, above = (np.stack(row.mistakes) for row in ladder.table.rows)
+    assert ladder.gains[SMOOTH.name][:3] == pytest.approx(paired_difference(below, above)[:3])
+
+
+def test_the_folder_gives_the_same_ladder_and_holds_its_picture(ladder):
+    assert str(load_ladder(ladder.table.workdir)) == str(ladder)
+    assert (ladder.table.workdir / "staircase.png").read_bytes().startswith(b"\x89PNG")
+    assert "<b>" not in ladder.grid.html()
+
+
+def test_the_test_labels_have_no_say_in_the_rate(ladder):
+    images, labels = tiny.pictures(21, seed=1)
+    scrambled = cnnlab.Dataset.from_arrays(*tiny.pictures(60), images, (labels + 1) % 3, tiny.NAMES)
+    assert climb([LINEAR], scrambled, seeds=1).rungs[0] == ladder.rungs[0]
+
+
+@pytest.mark.parametrize(
+    ("rungs", "asked", "message"),
+    [
+        ([SMOOTH], {}, "first rung"),
+        ([LINEAR, SMOOTH, SMOOTH], {}, "name of its own"),
+        ([LINEAR], {"learning_rate": 0.1}, "tunes each learning_rate"),
+        ([LINEAR], {"validation_size": 0}, "validation data"),
+        ([LINEAR, SMOOTH], {"label_smoothing": 0.2}, "cannot be set for all rungs"),
+        ([LINEAR, Rung("Typo", 2000, "", {"dropuot": 0.5})], {}, "dropuot"),
+        ([LINEAR, Rung("Idle", 2000, "", {"padding": "mirror"})], {}, "no effect"),
+    ],
+)
+def test_a_wrong_ladder_is_refused_before_anything_is_trained(rungs, asked, message, tmp_path):
+    with pytest.raises(UsageError, match=message):
+        climb(rungs, tiny.dataset(), workdir=tmp_path, **asked)
+    assert not list(tmp_path.iterdir())
