@@ -65,7 +65,7 @@ def create_state(
 
     Args:
         key: sets the first weights, and the random numbers of all steps.
-        images: a batch of inputs. Only its shape matters, unless the model fits itself to it, as airbench94 does.
+        images: a batch of inputs. Only its shape matters, but for a model that fits itself to it.
         model: any linen module from images to logits.
         optimizer: any optax transformation.
 
