@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Hashable, Sequence
 
-from cnnlab.analysis.structure import Node
+from cnnlab.analysis.nodes import Node
 
 MOST_UNFOLDED = 40  # A network of more nodes has its repeats folded.
 LONGEST_PERIOD = 8
@@ -28,7 +28,7 @@ class Stage:
 
 def find_stages(nodes: Sequence[Node]) -> list[Stage]:
     """A stage is the image, a layer, a block, a repeat, or a long stretch of branches outside any block."""
-    parts = _cut(nodes)
+    parts = _keep_blocks_whole(_cut(nodes))
     found = _fold(parts) if len(nodes) > MOST_UNFOLDED else [Stage(part, 1, part) for part in parts]
     stages = []
     for (is_repeat, block), group in itertools.groupby(found, lambda s: (s.times > 1, block_of(s.nodes))):
@@ -59,6 +59,18 @@ def _cut(nodes: Sequence[Node]) -> list[list[Node]]:
             part = []
         farthest = max(farthest, last_reader.get(node, 0))
     return parts
+
+
+def _keep_blocks_whole(parts: list[list[Node]]) -> list[list[Node]]:
+    """Undoes the cuts inside each short block, so that no repeat starts in the middle of one."""
+    kept = []
+    for block, group in itertools.groupby(parts, block_of):
+        inside = list(group)
+        if block and sum(map(len, inside)) <= LONG_STRETCH:
+            kept.append(list(itertools.chain(*inside)))
+        else:
+            kept += inside
+    return kept
 
 
 def _fold(parts: list[list[Node]]) -> list[Stage]:
@@ -94,4 +106,4 @@ def _pattern(part: list[Node]) -> Hashable:
         links = tuple((places.get(source), source in node.resized) for source in node.inputs)
         shape = node.shape[:-1] if grows else node.shape
         pattern.append((node.operation, node.window, node.strides, shape, links))
-    return tuple(pattern)
+    return len(block_of(part)), *pattern

@@ -7,65 +7,16 @@ meeting of branches. Activations, normalisation, dropout and reshapes pass their
 import collections
 import dataclasses
 import math
-from typing import Literal
 
-import flax.linen as nn
-
-from cnnlab.layers import LocalConv
+from cnnlab.analysis.nodes import POOLS, Kind, Node, as_layer, without_batch
 from cnnlab.models.graph import Operation, Value
 from cnnlab.models.tracing import Trace
 
-Kind = Literal["image", "convolution", "dense", "pool", "add", "multiply", "concatenate", "other"]
-
 _JOINS: dict[str, Kind] = {"add": "add", "mul": "multiply", "concatenate": "concatenate"}
-_POOLS = {"reduce_window_max": "max pool", "reduce_window_min": "min pool", "reduce_window_sum": "sum pool"}
 _REDUCTIONS = {"reduce_sum": "sum", "reduce_max": "max", "reduce_min": "min"}
 _MEANS = {"sum": "mean", "sum pool": "mean pool"}
 _WORDS = {"dot_general": "product", "sub": "subtract", "div": "divide", "select_n": "select", "mix": "stack"}
 _RESIZINGS = {"pad": "pad", "concatenate": "pad", "slice": "slice", "split": "split"}
-
-
-@dataclasses.dataclass(eq=False, repr=False)
-class Node:
-    """One step of a network, and the maps that it gives for one image.
-
-    Attributes:
-        kind: what sort of step it is.
-        operation: the same in a word or two, such as "conv" or "max pool".
-        shape: of its output, without the batch axis.
-        block: the path of the module that holds it.
-        name: its layer's name within that module. A plain function, such as a sum, has none.
-        inputs: the nodes that it reads.
-        readers: the nodes that read it.
-        resized: those of `inputs` that are padded, cut or subsampled on their way to a join.
-        window: the rows and columns of a kernel or a pool.
-        strides: the steps of that window.
-        has_maps: whether `shape` is the rows, columns and channels of more than one pixel.
-    """
-
-    kind: Kind
-    operation: str
-    shape: tuple[int, ...]
-    block: tuple[str, ...] = ()
-    name: str = ""
-    inputs: list[Node] = dataclasses.field(default_factory=list)
-    readers: list[Node] = dataclasses.field(default_factory=list)
-    resized: set[Node] = dataclasses.field(default_factory=set)
-    window: tuple[int, ...] = ()
-    strides: tuple[int, ...] = ()
-    has_maps: bool = False
-
-    @property
-    def path(self) -> str:
-        """The layer's name as `summarize` gives it, or "" for a plain function."""
-        return "/".join([*self.block, self.name]) if self.name else ""
-
-    @property
-    def pixels(self) -> int:
-        return math.prod(self.shape[:-1])
-
-    def __repr__(self) -> str:
-        return f"<{self.path or self.operation} {self.shape}>"
 
 
 def find_nodes(traced: Trace) -> list[Node]:
@@ -105,7 +56,7 @@ class _Finder:
     """Knows for each array the node that it comes from, and how its size has changed since."""
 
     def __init__(self, traced: Trace) -> None:
-        image = Node("image", "image", _without_batch(traced.image))
+        image = Node("image", "image", without_batch(traced.image))
         self.nodes = {image: -1}  # With the number of the layer call that made each.
         self._traced = traced
         self._origins: dict[Value, tuple[Node, _Resizing | None]] = {traced.image: (image, None)}
@@ -116,7 +67,7 @@ class _Finder:
         read = [value for value in operation.inputs if value.from_image]
         if not read:
             return
-        if len({self._origins[value][0] for value in read}) > 1:
+        if self._is_join(operation, read):
             node = self._join(operation, read)
         elif layer := self._layer(operation, read):
             node = layer
@@ -149,10 +100,18 @@ class _Finder:
         call = self._traced.calls[layer]
         return bool(call.path) and not call.has_children
 
+    def _is_join(self, operation: Operation, read: list[Value]) -> bool:
+        """Whether branches meet. The mean and the maximum of one node's maps, concatenated, are two."""
+        origins = [self._origins[value] for value in read]
+        if len({source for source, _ in origins}) > 1:
+            return True
+        poolings = {resizing.operation for _, resizing in origins if resizing and resizing.is_pooling}
+        return operation.primitive == "concatenate" and len(poolings) > 1
+
     def _join(self, operation: Operation, read: list[Value]) -> Node:
         kind = _JOINS.get(operation.primitive, "other")
         word = _WORDS.get(operation.primitive, operation.primitive) if kind == "other" else kind
-        node = Node(kind, word, _without_batch(operation.outputs[0]))
+        node = Node(kind, word, without_batch(operation.outputs[0]))
         for value in read:
             source, resizing = self._origins[value]
             if self._is_part_of(node, value):
@@ -176,7 +135,7 @@ class _Finder:
         return join.kind == "concatenate" or (join.kind == "add" and part is next(reversed(self.nodes)))
 
     def _layer(self, operation: Operation, read: list[Value]) -> Node | None:
-        node = _as_layer(operation, self._traced)
+        node = as_layer(operation, self._traced)
         if node is None:
             return None
         source, resizing = self._origins[read[0]]
@@ -193,10 +152,11 @@ class _Finder:
             step.operation = _MEANS.get(step.operation, step.operation)
         if operation.primitive == "name" and self._is_innermost(operation.layer):  # A layer's output.
             if self.nodes[source] == operation.layer and not (resizing and resizing.is_pooling):
-                if len(_without_batch(value)) > 1:  # Maps that it flattens at its end are still drawn.
-                    source.shape, resizing = _without_batch(value), None
+                if len(without_batch(value)) > 1:  # Maps that it flattens at its end are still drawn.
+                    source.shape, resizing = without_batch(value), None
             elif resizing and resizing.layer == operation.layer:
-                resizing.shape = _without_batch(value)
+                resizing.shape = without_batch(value)
+                source, resizing = self.node_of(value), None
         for output in operation.outputs:
             if _size(output) == math.prod(source.shape):
                 self._origins[output] = source, None
@@ -206,7 +166,7 @@ class _Finder:
 
 def _resize(earlier: _Resizing | None, operation: Operation, before: Value, after: Value) -> _Resizing | None:
     """How an array differs in size from its node's maps, after one more operation."""
-    primitive, shape = operation.primitive, _without_batch(after)
+    primitive, shape = operation.primitive, without_batch(after)
     if _size(after) == _size(before):
         if earlier and len(shape) == 3:  # It is put in the order of maps.
             earlier.shape = shape
@@ -215,44 +175,8 @@ def _resize(earlier: _Resizing | None, operation: Operation, before: Value, afte
         return _Resizing(earlier.operation, True, shape, earlier.layer)
     if primitive in _REDUCTIONS:
         return _Resizing(_REDUCTIONS[primitive], True, shape, operation.layer)
-    word = "subsample" if primitive in _POOLS else _RESIZINGS.get(primitive, "resize")
+    word = "subsample" if primitive in POOLS else _RESIZINGS.get(primitive, "resize")
     return _Resizing(word, False, shape, operation.layer)
-
-
-def _as_layer(operation: Operation, traced: Trace) -> Node | None:
-    """The convolution, dense layer or pool that this operation is, if any."""
-    options, shape = operation.options, _without_batch(operation.outputs[0])
-    call = traced.calls[operation.layer]
-    if operation.primitive in _POOLS and math.prod(options["window_dimensions"]) > 1:
-        window, strides = options["window_dimensions"][1:-1], options["window_strides"][1:-1]
-        return Node("pool", _POOLS[operation.primitive], shape, window=window, strides=strides)
-    if not traced.multiply_adds(operation):
-        return None
-    if all(value.from_image for value in operation.inputs):
-        return Node("other", "product", shape)
-    if issubclass(call.kind, nn.ConvLocal):
-        return Node("convolution", "local", shape)
-    if operation.primitive == "dot_general":
-        side = 0 if operation.inputs[0].from_image else 1
-        mixes_channels = len(operation.inputs[side].shape) - 1 in options["dimension_numbers"][0][side]
-        if not (mixes_channels or traced.parameters[call.path]):
-            return None  # Fixed weights along rows or columns are an interpolation.
-        is_fixed_layer = call.path and not (call.has_children or traced.parameters[call.path])
-        return Node("dense", call.kind.__name__ if is_fixed_layer else "dense", shape)
-
-    kernel, (_, inputs_axis, *window_axes) = operation.inputs[1].shape, options["dimension_numbers"].rhs_spec
-    if issubclass(call.kind, LocalConv):
-        word = "local"
-    elif max(options["lhs_dilation"]) > 1:
-        word = "up-conv"
-    elif options["feature_group_count"] > 1:
-        word = "depthwise" if kernel[inputs_axis] == 1 else "grouped"
-    elif max(options["rhs_dilation"]) > 1:
-        word = "dilated"
-    else:
-        word = "conv"
-    window = tuple(kernel[axis] for axis in window_axes)
-    return Node("convolution", word, shape, window=window, strides=tuple(options["window_strides"]))
 
 
 def _extend_concatenations(nodes: list[Node]) -> None:
@@ -273,12 +197,6 @@ def _has_maps(node: Node) -> bool:
     if node.kind == "dense":
         return node.inputs[0].has_maps and node.inputs[0].shape[:2] == node.shape[:2]
     return node.kind in ("image", "convolution") or any(source.has_maps for source in node.inputs)
-
-
-def _without_batch(value: Value) -> tuple[int, ...]:
-    if len(value.shape) > 1 and value.shape[0] == 1:
-        return value.shape[1:]
-    return value.shape or (1,)
 
 
 def _size(value: Value) -> int:

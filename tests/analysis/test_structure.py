@@ -89,6 +89,21 @@ def test_dense_blocks_fold_however_they_are_concatenated(remat):
     ]
 
 
+def test_a_plain_network_folds_by_whole_blocks():
+    stages = find_stages(nodes_of(create_model("plain44")))[1:-2]
+    assert [(stage.times, len(stage.nodes)) for stage in stages] == [(1, 1), (7, 2), *[(1, 2), (6, 2)] * 2]
+
+
+def test_a_layer_that_shrinks_the_image_stays_when_padding_restores_the_size():
+    nodes = nodes_of(create_model("lenet1"), (28, 28, 1))[1:4]
+    assert [(label(node), node.shape[0]) for node in nodes] == [("reduce", 16), ("pad", 28), ("c1", 24)]
+
+
+def test_two_poolings_of_the_same_maps_are_two_branches():
+    nodes = nodes_of(module(lambda x: jnp.concatenate([x.mean((1, 2)), x.max((1, 2))], -1)))
+    assert links(nodes[1:]) == [("mean", ["image"]), ("max", ["image"]), ("concatenate", ["mean", "max"])]
+
+
 def test_repeats_of_several_layers_fold_and_unequal_layers_do_not():
     def separable(x):
         for _ in range(20):

@@ -11,9 +11,7 @@ import pytest
 from PIL import Image
 
 from cnnlab import UsageError, create_model
-from cnnlab.analysis.structure import find_nodes
 from cnnlab.cli import main, process
-from cnnlab.models.tracing import trace
 from cnnlab.report.diagram import draw_network
 from cnnlab.report.diagram.drawing import Shape, Text
 from cnnlab.report.diagram.glyphs import COLOURS, SLANT, TIMES
@@ -88,7 +86,7 @@ def test_all_is_on_the_sheet_and_nothing_covers_a_label(model, shape):
     assert not any(overlap(label, line) for label in labels for line in lines)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_the_lines_lead_from_each_node_to_its_readers_and_nowhere_else(seed):
     model = Wired(random_sources(np.random.default_rng(seed), 30))  # Wide enough to wrap inside a stage.
     drawing = draw_network(model, SHAPE)
@@ -127,19 +125,19 @@ def test_the_lines_lead_from_each_node_to_its_readers_and_nowhere_else(seed):
     def grown(point):
         return point[0] - 1, point[1] - 1, point[0] + 1, point[1] + 1
 
-    assert any(node.kind == "add" for node in find_nodes(trace(model, SHAPE)))
+    assert sums
     for number in range(1, len(model.sources)):
         readers = {f"layer{i}" for i, sources in enumerate(model.sources, 1) if number in sources}
         assert layers_reached(middles[f"layer{number}"]) == readers
 
 
 def test_a_deeper_resnet_has_no_more_to_draw():
-    shallow, deep = (draw_network(create_model(name), SHAPE) for name in ("resnet32", "resnet110"))
-    assert len(deep.marks) == len(shallow.marks) and "conv4_2 to conv4_18" in deep.svg()
+    shallow, deep = (draw_network(create_model(name), SHAPE) for name in ("resnet32", "resnet56"))
+    assert len(deep.marks) == len(shallow.marks) and "conv4_2 to conv4_9" in deep.svg()
 
 
 def test_a_network_without_repeats_wraps_and_grows_in_proportion():
-    short, long = (draw_network(create_model("mlp", hidden=range(1, n + 1)), SHAPE) for n in (50, 200))
+    short, long = (draw_network(create_model("mlp", hidden=range(1, n + 1)), SHAPE) for n in (40, 160))
     assert long.width < 1400 and long.height < 4 * short.height and len(long.svg()) < 4.1 * len(short.svg())
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
-from cnnlab.analysis.structure import Kind, Node
+from cnnlab.analysis.nodes import Kind, Node
 from cnnlab.report.diagram.drawing import GREY, INK, Mark, Shape, Text, rectangle
 
 TIMES = "\N{MULTIPLICATION SIGN}"

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cnnlab.analysis.structure import Node
+from cnnlab.analysis.nodes import Node
 
 
 class Cell(NamedTuple):

@@ -6,17 +6,15 @@ import itertools
 from collections.abc import Sequence
 
 from cnnlab.analysis.stages import Stage, block_of
-from cnnlab.report.diagram.drawing import GREY, INK, Mark, Point, Shape, Text, rectangle
-from cnnlab.report.diagram.glyphs import SIGN_RADIUS, SIGNS, TIMES, Scale, glyph, shorten
+from cnnlab.report.diagram.drawing import Mark, Point, Shape, rectangle
+from cnnlab.report.diagram.frames import HEADING, PADDING, PILE, frame, heading
+from cnnlab.report.diagram.glyphs import SIGN_RADIUS, SIGNS, Scale, glyph
 from cnnlab.report.diagram.lanes import Cell, Link, arrange
 
 WIRE = "#4a5460"
 GAP = 12  # Between columns.
 TRACK = 7  # What a gap grows by for each upright line in it.
 LANE_GAP = 10
-PADDING = 8  # Between a frame and what it holds.
-HEADING = 18
-LONGEST_TITLE = 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,11 +109,11 @@ class _Grid:
         cells = [cell for column in columns for cell in self.cells[column]]
         links = list(dict.fromkeys(link for column in columns for link in self.crossing[column]))
         heights, above, below = self._heights(columns)
-        titles = self._titles(columns.start > 0)
+        titles = heading(self.stage, is_continued=columns.start > 0)
         content = sum(self._gap(column) + self.widths[column] for column in columns)
         width = content
         if titles:
-            width = GAP + max(content + PADDING, titles[-1].x + titles[-1].width + PADDING - GAP)
+            width = GAP + max(content + PADDING, titles[-1].x + titles[-1].width + PADDING)
 
         gaps, centres, x = {}, {}, (width - content + GAP - PADDING) / 2 if titles else 0
         for column in columns:
@@ -126,8 +124,10 @@ class _Grid:
         marks: list[Mark] = []
         if titles:
             above, below = above + PADDING + HEADING, below + PADDING / 2
-            marks += self._frame(rectangle(GAP, -above, width, below))
-            marks += [title.moved(0, -above) for title in titles]
+            marks += frame(self.stage, rectangle(GAP, -above, width, below))
+            marks += [title.moved(GAP, -above) for title in titles]
+            if self.stage.times > 1:
+                width, below = width + PILE, below + PILE
         for cell in cells:
             marks += [
                 mark.moved(centres[cell.column], heights[cell.lane]) for mark in self.glyphs[cell].marks
@@ -201,37 +201,6 @@ class _Grid:
         else:
             direction, tip = (1, 0), (x + self.glyphs[link.end].inlet, y)
         return _arrow(points, tip, direction, link.is_resized)
-
-    def _titles(self, is_continued: bool) -> list[Text]:
-        """The heading of a block or a repeat. Other stages have none, and no frame."""
-        stage, x = self.stage, float(GAP + PADDING)
-        words = "/".join(self.block)
-        if stage.times > 1:
-            last = "/".join(block_of(stage.last))
-            if last == words:
-                words = next((node.path for node in stage.nodes if node.name), "")
-                last = next((node.path for node in reversed(stage.last) if node.name), "")
-            shared = words.rpartition("/")[0] + "/"
-            words = f"{shorten(words, LONGEST_TITLE)} to {shorten(last.removeprefix(shared), LONGEST_TITLE)}"
-        elif words:
-            words = shorten(words, LONGEST_TITLE)
-        else:
-            return []
-        titles = []
-        if stage.times > 1:
-            titles.append(Text(f"{stage.times}{TIMES}", x, HEADING, 14, INK, is_bold=True, anchor="start"))
-            x += titles[0].width + 5
-        if is_continued:
-            words += ", continued"
-        return [*titles, Text(words, x, HEADING - 1, 11.5, GREY, is_bold=True, anchor="start")]
-
-    def _frame(self, corners: list[Point]) -> list[Shape]:
-        """A repeat is a pile of frames."""
-        frame = Shape(corners, "#d0d7de", "#f6f8fa", radius=8)
-        if self.stage.times == 1:
-            return [frame]
-        frame = dataclasses.replace(frame, stroke="#aeb8c2")
-        return [frame.moved(offset, offset) for offset in (6, 3, 0)]
 
 
 def _arrow(points: list[Point], tip: Point, direction: tuple[int, int], is_dashed: bool) -> list[Mark]:

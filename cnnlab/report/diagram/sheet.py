@@ -8,8 +8,9 @@ from collections.abc import Sequence
 import flax.linen as nn
 
 from cnnlab import models
+from cnnlab.analysis.nodes import Node
 from cnnlab.analysis.stages import find_stages
-from cnnlab.analysis.structure import Node, find_nodes
+from cnnlab.analysis.structure import find_nodes
 from cnnlab.models.counting import count_traced
 from cnnlab.models.softmax import WithoutSoftmax
 from cnnlab.models.tracing import Trace, trace
