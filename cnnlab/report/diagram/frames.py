@@ -34,9 +34,11 @@ def frame(stage: Stage, corners: list[Point]) -> list[Shape]:
 def _title(stage: Stage) -> str:
     """A block's name. For a repeat, its first and last block or, within one block, layer."""
     first, last = ("/".join(block_of(nodes)) for nodes in (stage.nodes, stage.last))
-    if first == last and stage.times > 1:
-        first = next((node.path for node in stage.nodes if node.name), first)
-        last = next((node.path for node in reversed(stage.last) if node.name), last)
+    first_layers, last_layers = (
+        [node.path for node in nodes if node.name] for nodes in (stage.nodes, stage.last)
+    )
+    if first == last and first_layers and last_layers and first_layers != last_layers:
+        first, last = first_layers[0], last_layers[-1]
     if first == last:
         return shorten(first, LONGEST_TITLE)
     shared = first.rpartition("/")[0] + "/"
