@@ -66,21 +66,34 @@ def trace(model: nn.Module, image_shape: Sequence[int], train: bool = False) -> 
     """Traces the model on one image of shape (height, width, channels)."""
     if len(image_shape) != 3 or min(image_shape) < 1:
         raise UsageError(f"An image shape is (height, width, channels), all positive, not {image_shape}.")
+    return _trace(model, image_shape, train, from_data=None)
+
+
+def _trace(model: nn.Module, image_shape: Sequence[int], train: bool, from_data: Any) -> Trace:
+    """`from_data` has the shapes of the collection of that name, once a first trace has found one."""
     recorder = _Recorder()
     model, mode = in_mode(model, train)
 
     def run(seed: jax.Array, images: jax.Array) -> tuple[jax.Array, Any, Any]:
         with nn.intercept_methods(recorder), ops.only_native():
             key = jax.random.key(seed)
-            logits, variables = model.init_with_output(key, images, **mode)
+            if from_data is None:
+                logits, variables = model.init_with_output(key, images, **mode)
+            else:
+                given = {"from_data": jax.tree.map(jnp.zeros_like, from_data)}
+                logits, variables = model.apply(given, images, **mode, rngs=key, mutable=True)
         if not isinstance(logits, jax.Array):
             raise UsageError(
                 f"{type(model).__name__} must return its logits alone, not a {type(logits).__name__}."
             )
-        return logits, nn.unbox(variables).get("params", {}), recorder.traced_masks
+        return logits, nn.unbox(variables), recorder.traced_masks
 
     images = jax.ShapeDtypeStruct((1, *image_shape), jnp.float32)
-    jaxpr, (_, params, masks) = jax.make_jaxpr(run, return_shape=True)(0, images)
+    jaxpr, (_, variables, masks) = jax.make_jaxpr(run, return_shape=True)(0, images)
+    if from_data is None and "from_data" in variables:
+        # `init` computes these from its images, which is no part of the way from an image to its logits.
+        return _trace(model, image_shape, train, variables["from_data"])
+    params = variables.get("params", {})
     if masks:  # Made with jax.numpy, so they have to be computed. The compiler drops all the rest.
         values = jax.jit(lambda: jaxpr_as_fun(jaxpr)(0, jnp.zeros(images.shape))[-len(masks) :])()
         for number, mask in zip(sorted(masks), values, strict=True):

@@ -12,7 +12,7 @@ from cnnlab.report import classifier_figures as charts
 from cnnlab.report import pictures
 from cnnlab.report.canvas import evenly, png
 from cnnlab.report.diagram import Drawing
-from cnnlab.report.figures import SPLITS, run_curves
+from cnnlab.report.figures import run_figures
 from cnnlab.report.grid import Grid
 from cnnlab.report.pages import render
 from cnnlab.report.tables import FEWEST_FOR_TOP5
@@ -52,7 +52,7 @@ def explanation_page(
         findings=findings,
         network=network,
         shows_top5=len(names) >= FEWEST_FOR_TOP5,
-        curves=_curves(history, result or {}, findings.temperature) if history else [],
+        curves=_drawn(*run_figures(history, result or {}, findings.temperature)) if history else [],
         errors=findings.errors and _errors(findings.errors, names),
         filters=[] if filters is None else [pictures.filter_tile(filters)],
         templates=[]
@@ -63,18 +63,6 @@ def explanation_page(
         depth=_drawn(charts.sparsity_figure(profile), charts.gradient_figure(profile)) if by_depth else [],
         depth_grid=Grid(("Layer", "Zero %", "Near zero %", "Gradient"), by_depth),
     )
-
-
-def _curves(history: Sequence[Record], result: Record, temperature: float) -> list[tuple[bytes, str]]:
-    """The two losses share a chart only if both are the cross-entropy at one temperature."""
-    settings = result.get("settings", {})
-    is_other_loss = settings.get("recipe", {}).get("loss", "cross_entropy") != "cross_entropy"
-    is_other_temperature = result.get("format_version") == 1 and temperature != 1  # It validated at 1.
-    if is_other_loss or "loss" in settings.get("code", {}) or is_other_temperature:
-        losses = [run_curves(history, "loss", [split]) for split in SPLITS]
-    else:
-        losses = [run_curves(history, "loss")]
-    return _drawn(run_curves(history), *(figure for figure in losses if figure.axes[0].has_data()))
 
 
 def _errors(errors: Errors, names: Sequence[str]) -> dict[str, Any]:

@@ -48,7 +48,8 @@ class Summary(list[LayerSummary]):
     def _repr_html_(self) -> str:
         state = " open" if len(self) <= MOST_ROWS_SHOWN else ""
         table = f"<details{state}><summary>Layer by layer</summary>{self.table._repr_html_()}</details>"
-        return f"<div>{self.picture.svg()}</div>{table}"
+        # These classes keep Jupyter from typesetting the dollars in a layer's name.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{self.picture.svg()}{table}</div>'
 
 
 def summarize(model: nn.Module, image_shape: Sequence[int], name: str | None = None) -> Summary:
