@@ -3,14 +3,13 @@
 import collections
 import dataclasses
 import math
-from collections.abc import Sequence
 
 import flax.linen as nn
 
 from cnnlab.analysis.receptive_field import receptive_fields
 from cnnlab.layers import Subsample
 from cnnlab.models.graph import Value
-from cnnlab.models.tracing import LayerCall, Trace, trace
+from cnnlab.models.tracing import LayerCall, Trace
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,11 +42,6 @@ class LayerSummary:
     connections: int
     multiply_adds: int
     receptive_field: tuple[int, int]
-
-
-def summarize(model: nn.Module, image_shape: Sequence[int]) -> list[LayerSummary]:
-    """The layers of a module, without their table and picture."""
-    return summarize_layers(trace(model, image_shape))
 
 
 def summarize_layers(traced: Trace) -> list[LayerSummary]:

@@ -8,8 +8,10 @@ import pytest
 
 from cnnlab.analysis.stages import find_stages
 from cnnlab.analysis.structure import find_nodes
-from cnnlab.models import create_model
+from cnnlab.analysis.summary import summarize_layers
+from cnnlab.models import create_model, describe, list_models
 from cnnlab.models.tracing import trace
+from cnnlab.report.diagram import draw_traced
 from tests.analysis.graphs import Gated, Wired, random_sources
 
 
@@ -165,3 +167,13 @@ def test_any_wiring_is_found(seed):
     sources = random_sources(np.random.default_rng(seed), 25)
     layers = [node for node in nodes_of(Wired(sources)) if node.kind == "dense"]
     assert tuple(tuple(layers_behind(layer.inputs[0])) for layer in layers) == sources
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", list_models())
+def test_the_picture_and_the_table_have_the_same_weighted_layers(name):
+    traced = trace(create_model(name), describe(name).image_shape)
+    rows = [(row.name, row.output_shape[-1]) for row in summarize_layers(traced) if row.multiply_adds]
+    nodes = [node for node in find_nodes(traced) if node.kind in ("convolution", "dense")]
+    assert [(node.path, node.shape[-1]) for node in nodes] == rows
+    assert ">head<" in draw_traced(traced, name).svg()
