@@ -37,10 +37,23 @@ TERMINAL_WIDTH = 110
 
 @dataclasses.dataclass(frozen=True)
 class Grid:
-    """Column titles, rows of text, and a caption. Columns that are empty throughout are left out.
+    """A table of text, for a terminal, a notebook, Markdown, LaTeX or HTML.
 
-    `notes` is the title of a column of long text. A terminal and LaTeX show that under the table, and a
-    terminal also continues such a table's columns in a further block where they get too wide.
+    Columns that are empty throughout are left out.
+
+    Attributes:
+        header: the columns' titles.
+        rows: the text of each cell.
+        caption: stands under the table.
+        notes: the title of a column of long text. A terminal and LaTeX show that under the table, and a
+            terminal also continues such a table's columns in a further block where they get too wide.
+
+    Example:
+        >>> import cnnlab
+        >>> print(cnnlab.Grid(["Model", "Year"], [["lenet5", "1998"]]))
+        Model      Year
+        -------  ------
+        lenet5     1998
     """
 
     header: Sequence[str]
@@ -49,11 +62,13 @@ class Grid:
     notes: str | None = None
 
     def without(self, *titles: str) -> Grid:
+        """The table without the columns of these titles."""
         kept = [number for number, title in enumerate(self.header) if title not in titles]
         header, *rows = ([row[number] for number in kept] for row in (self.header, *self.rows))
         return dataclasses.replace(self, header=header, rows=rows)
 
     def only(self, *titles: str) -> Grid:
+        """The table with only the columns of these titles."""
         return self.without(*set(self.header).difference(titles))
 
     def columns(self) -> dict[str, list[str]]:
@@ -68,6 +83,7 @@ class Grid:
         return "\n\n".join(part for part in parts if part)
 
     def markdown(self) -> str:
+        """A Markdown table over its caption."""
         caption = f"\n{_escape_markdown(_one_line(self.caption))}\n" if self.caption else ""
         return self._format("pipe", _escape_markdown) + "\n" + caption
 
@@ -78,6 +94,7 @@ class Grid:
         return _LATEX_FRAME % (body._format("latex_raw", _latex_cell), "\\par\n".join(below))
 
     def html(self) -> str:
+        """An HTML table, without the caption."""
         return self._format("unsafehtml", html.escape)
 
     def _repr_html_(self) -> str:

@@ -136,6 +136,8 @@ def run_view(result: Record, history: Sequence[Record], temperature: float, work
             f"Recipe {recipe['name']}: {steps} of {recipe['batch_size']:,} images, "
             f"in {result['train_seconds']:,.1f} s without compilation."
         )
+        if recipe.get("label_smoothing"):
+            facts.append("The training loss includes label smoothing, and the validation loss does not.")
     if result.get("status") == "chance":
         facts.append("It ended at chance.")
     if result.get("prior_corrected"):

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from cnnlab import files
-from cnnlab.console import long_call
+from cnnlab.console import verbose_call
 from cnnlab.data import ArraySplit, Dataset, augment
 from cnnlab.devices import on_writer
 from cnnlab.errors import UsageError
@@ -37,7 +37,7 @@ class Boosted:
         return {**self.runs[0].result, **dataclasses.asdict(self.scores), "members": len(self.runs)}
 
 
-@long_call()
+@verbose_call
 def boost(
     model: Model | Entry,
     data: Location | Dataset = "mnist_5k",
