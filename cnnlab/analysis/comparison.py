@@ -149,5 +149,5 @@ def _mistakes_by_seed(row: Row) -> dict[int, np.ndarray]:
 
 
 def _candidates(row: Row) -> int:
-    """How many settings were tried in tuning the row."""
-    return math.prod(len(choice["values"]) for choice in row.tuned.values())
+    """How many settings were tried on the row's own seeds. A search takes a seed that is not reported."""
+    return math.prod(len(choice["values"]) for choice in row.tuned.values() if "seed" not in choice)

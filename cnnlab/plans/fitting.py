@@ -121,7 +121,9 @@ def _test_split(plan: Plan) -> Split:
 
 def _trainer(plan: Plan, feed: Feed, **inputs: Any) -> Trainer:
     needs_curvature = plan.settings["recipe"]["optimizer"] == "levenberg_marquardt"
-    parts = plan.first_state, plan.optimizer_at, plan.loss
+    # The user's code gets a plain number as its rate, and none that is traced.
+    optimizer_at = (lambda rate: plan.optimizer) if "optimizer" in plan.own else plan.optimizer_at
+    parts = plan.first_state, optimizer_at, plan.loss
     return Trainer(
         plan.trained, plan.recipe, plan.steps, feed, *parts, needs_curvature=needs_curvature, **inputs
     )

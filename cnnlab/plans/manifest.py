@@ -1,6 +1,7 @@
 """What comparison.json says of a table's plans."""
 
 import numbers
+from collections.abc import Mapping
 from typing import Any
 
 from cnnlab import files
@@ -20,8 +21,12 @@ def create_manifest(
     seeds: int,
     sweep: Values,
     is_tuned: bool,
+    choices: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """What comparison.json holds before any training. A tuned row gets its folder when it has chosen."""
+    """What comparison.json holds before any training. A tuned row gets its folder when it has chosen.
+
+    `choices` holds, by label, what a search has settled already.
+    """
     is_ranked = bool(sweep.keys() - {"train_size"})
     if (is_ranked or is_tuned) and dataset.validation is None:
         raise UsageError(
@@ -54,7 +59,7 @@ def create_manifest(
                 "candidates": [names[each] for each in candidates],
                 "folder": names[candidates[0]] if len(candidates) == 1 else None,
                 "failure": None if candidates else str(rows[label]),
-                "tuned": {},
+                "tuned": (choices or {}).get(label, {}),
             }
             for label, candidates in labels.items()
         ],

@@ -24,11 +24,13 @@ from cnnlab.records.comparison_folder import (
     write_manifest,
 )
 
+RATES = "rates"
+
 
 def subfolder_names(labels: list[str]) -> dict[str, str]:
     """A folder name for each label, distinct on file systems that ignore case too."""
     names: dict[str, str] = {}
-    taken = {"figures", *files.RESERVED_NAMES}
+    taken = {"figures", RATES, *files.RESERVED_NAMES}
     for label in labels:
         name = files.safe_name(label)
         if name != label.replace(" ", "_") or name.lower() in taken or name.startswith("earlier"):
@@ -64,6 +66,16 @@ def open_comparison_folder(
     if workdir is None:
         adopt_runs(folder, plans, seeds, dataset)
     return folder
+
+
+def folder_for_rates(workdir: Location | None, runs_dir: Location | None, dataset: Dataset) -> Path | None:
+    """Where the runs of a search for learning rates are kept."""
+    if workdir is None:
+        return None if runs_dir is None else Path(runs_dir, RATES).expanduser()
+    folder = Path(workdir).expanduser()
+    check_comparison_folder(folder, dataset.fingerprint())
+    files.refuse_links(folder, RATES)
+    return folder / RATES
 
 
 def check_comparison(folder: Path, plans: Mapping[str, Plan], seeds: int, dataset: Dataset) -> None:

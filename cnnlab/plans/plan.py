@@ -13,6 +13,7 @@ from cnnlab.data import Dataset, Preprocessing
 from cnnlab.files import as_stored
 from cnnlab.inference import Classifier
 from cnnlab.plans import fingerprints, probes
+from cnnlab.plans.probes import Probe
 from cnnlab.records.provenance import command, environment
 from cnnlab.training import Recipe
 from cnnlab.training.losses import Loss
@@ -31,7 +32,7 @@ class Plan:
         trained: the module that learns: the model, or under a frozen body its head.
         first_state: the compiled function from a seed to that module's first weights.
         idle: the fields of the recipe that have no effect, each with the reason.
-        optimizer_at: gives the optimiser for a learning rate. One of the user's keeps the rate that it has.
+        optimizer_at: gives the optimiser for a learning rate. A finished one keeps the rate that it has.
         own: which of "model", "optimizer", "loss" and "augment" are the user's code.
         temperature, prior: see `Classifier`.
         facts: what a table says of the network, whatever its training gives.
@@ -65,7 +66,7 @@ class Plan:
     origin: Mapping[str, Any]
     tuned: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
-    @property
+    @functools.cached_property
     def optimizer(self) -> optax.GradientTransformation:
         return self.optimizer_at(self.recipe.learning_rate)
 
@@ -75,18 +76,29 @@ class Plan:
         vars(plan).update(label=label, tuned=tuned)
         return plan
 
+    def at_rate(self, rate: float) -> Self:
+        """The same plan with another learning rate. It keeps what has been traced of the network."""
+        plan = dataclasses.replace(self, recipe=self.recipe.override(learning_rate=rate))
+        vars(plan)["_network_probes"] = self._network_probes
+        return plan
+
     @functools.cached_property
-    def probes(self) -> dict[str, probes.Probe]:
+    def probes(self) -> dict[str, Probe]:
         """Small computations that stand for the plan's code; see `fingerprints`."""
+        params = self.first_state.eval_shape(probes.SEED).params if "optimizer" in self.own else None
+        return self._network_probes | {
+            "optimizer": probes.of_optimizer(self.optimizer, params, self.steps),
+            "loss": probes.of_loss(self.loss, self.dataset.num_classes),
+        }
+
+    @functools.cached_property
+    def _network_probes(self) -> dict[str, Probe]:
         shape, variables = self.preprocessing.shape, self.shapes
         found = {"evaluation": probes.of_evaluation(self.model, variables, shape)}
         if not self.recipe.frozen_body:
             found["start"] = probes.of_start(self.first_state)
             found["training"] = probes.of_training(self.model, variables, shape)
             found["augment"] = probes.of_augment(self.augment, shape)
-        params = self.first_state.eval_shape(probes.SEED).params if "optimizer" in self.own else None
-        found["optimizer"] = probes.of_optimizer(self.optimizer, params, self.steps)
-        found["loss"] = probes.of_loss(self.loss, self.dataset.num_classes)
         return found
 
     @functools.cached_property

@@ -226,14 +226,15 @@ def _preprocessing(
 def _optimizer_at(recipe: Recipe, steps: int, own: Any) -> Callable[[Any], optax.GradientTransformation]:
     if own is None:
         return functools.partial(create_optimizer, recipe, steps)
-    if not is_optimizer(own):
-        own = own(create_schedule(recipe, steps))
-    if not is_optimizer(own):
-        raise UsageError(
-            f"The optimiser's function gives a {type(own).__name__}, and no optax transformation."
-        )
-    optimizer = on_plain_weights(own)
-    return lambda rate: optimizer
+
+    def optimizer_at(rate: float) -> optax.GradientTransformation:
+        optimizer = own if is_optimizer(own) else own(create_schedule(recipe, steps, rate))
+        if not is_optimizer(optimizer):
+            kind = type(optimizer).__name__
+            raise UsageError(f"The optimiser's function gives a {kind}, and no optax transformation.")
+        return on_plain_weights(optimizer)
+
+    return functools.cache(optimizer_at)
 
 
 def _prior(dataset: Dataset, recipe: Recipe, stored: Mapping[str, Any] | None) -> tuple[float, ...] | None:

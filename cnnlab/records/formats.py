@@ -28,7 +28,7 @@ _KEYS: dict[str, dict[str, Any]] = {
         "class_names": list,
     },
     "result.json": {"status": str, "model": str, "seed": int, "steps": int, "settings": _SETTINGS},
-    "ladder.json": {"rungs": [{"name": str, "year": int, "paper": str, "rate": float}]},
+    "ladder.json": {"rungs": [{"name": str, "year": int, "paper": str}]},
     "comparison.json": {
         "dataset": str,
         "data_fingerprint": str,

@@ -40,8 +40,7 @@ class Ladder(Displayed):
 
     Attributes:
         table: the comparison of all rungs with the first.
-        rungs: for each, its "name", "year", "paper" and "rate", and the "validation_errors" of the rates
-            that were tried.
+        rungs: for each, its "name", "year" and "paper".
 
     Example:
         >>> import cnnlab
@@ -67,7 +66,7 @@ class Ladder(Displayed):
         rows = []
         for rung, row in zip(self.rungs, self.table.rows, strict=True):
             gain = self.gains.get(row.label)
-            cells = [row.label, str(rung["year"]), rung["paper"], f"{rung['rate']:g}"]
+            cells = [row.label, str(rung["year"]), rung["paper"], f"{row.recipe.get('learning_rate') or 0:g}"]
             cells += [format_estimate(row.estimate()), _interval(gain, " (", ")"), _verdict(row, gain)]
             rows.append([*cells, abbreviate(row.fact("multiply_adds"))])
         header = ["Rung", "Year", "Paper", "Rate", "Test error %", "Gain", "Verdict", "Multiply-adds"]

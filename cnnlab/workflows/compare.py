@@ -20,8 +20,9 @@ from cnnlab.plans.entries import Entry, Model, Optimizer
 from cnnlab.plans.fitting import fit
 from cnnlab.plans.lineup import lineup
 from cnnlab.plans.manifest import create_manifest, plans_by_folder, tuned_choice
-from cnnlab.plans.placing import open_comparison_folder
+from cnnlab.plans.placing import folder_for_rates, open_comparison_folder
 from cnnlab.plans.plan import Plan
+from cnnlab.plans.rates import asks_for_search, with_best_rates
 from cnnlab.plans.rows import Values, plan_rows
 from cnnlab.records import RunFolder, RunInMemory, Store
 from cnnlab.records.comparison_folder import write_manifest
@@ -79,6 +80,7 @@ def compare(
         sweep: values of recipe or model options, such as {"learning_rate": [0.1, 0.3]}. Each model gets a
             row for each combination, and the rows are ranked by validation error.
         tune: such values too, of which each row takes those with its lowest validation error.
+            {"learning_rate": "auto"} moves each rate by factors of 3, until both neighbours are worse.
         recipe: as for `train`.
         model_options: as for `train`.
         optimizer: as for `train`.
@@ -112,13 +114,21 @@ def compare(
     asked = Entry(
         "all", "", model_options or {}, recipe, recipe_options | {"dtype": dtype}, optimizer, loss, augment
     )
+    searches_rates = asks_for_search(tune, sweep)
     rows, baseline, dataset = plan_rows(
-        entries, asked, load(data, data_dir, data_options), sweep, tune, baseline
+        entries, asked, load(data, data_dir, data_options), sweep, None if searches_rates else tune, baseline
     )
     manifest = create_manifest(rows, baseline, dataset, seeds, sweep or {}, is_tuned=bool(tune))
-    plans = plans_by_folder(manifest, rows)
     if verbose:
-        announce(dataset, list(plans.values()))
+        announce(dataset, list(plans_by_folder(manifest, rows).values()))
+    if searches_rates:
+        rows, choices = with_best_rates(
+            rows, on_writer(lambda: folder_for_rates(workdir, runs_dir, dataset)), verbose
+        )
+        manifest = create_manifest(
+            rows, baseline, dataset, seeds, sweep or {}, is_tuned=True, choices=choices
+        )
+    plans = plans_by_folder(manifest, rows)
 
     with contextlib.ExitStack() as held, kept_if_interrupted() as in_memory:
         folder = on_writer(
@@ -152,7 +162,7 @@ def compare(
             listed |= {
                 "folder": listed["candidates"][best],
                 "failure": tried[best].failure,
-                "tuned": tuned_choice(candidates, best),
+                "tuned": listed["tuned"] if searches_rates else tuned_choice(candidates, best),
             }
             finished.append(dataclasses.replace(tried[best], label=listed["label"], tuned=listed["tuned"]))
         table = Table(

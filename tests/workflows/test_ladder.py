@@ -7,16 +7,20 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import optax
 import pytest
 
 import cnnlab
-from cnnlab import Rung, UsageError
+from cnnlab import Rung, UsageError, climb, load_ladder
 from cnnlab.analysis.statistics import paired_difference
-from cnnlab.workflows.climb import MOST_RATES, climb, entries_of, load_ladder, search_rate
+from cnnlab.plans.rates import MOST_RATES, search_rate
+from cnnlab.workflows.climb import entries_of
 from tests import tiny
 
 SCRIPT = Path(__file__).parents[2] / "experiments" / "ladder.py"
-LINEAR = Rung("Softmax", 1958, "Cox", {"batch_size": 12, "steps": 3}, model="softmax", rate=0.003)
+LINEAR = Rung(
+    "Softmax", 1958, "Cox", {"batch_size": 12, "steps": 3, "weight_decay": 1}, model="softmax", rate=0.1
+)
 SMOOTH = Rung("<b>$Smooth$", 2016, "Szegedy et al.", {"label_smoothing": 0.1})
 
 
@@ -25,7 +29,9 @@ def test_neighbouring_rungs_of_the_script_differ_in_their_named_change_alone():
         cnnlab.Dataset.from_arrays(*tiny.pictures(60, 16), *tiny.pictures(9, 16, 1)), mirrorable=True
     )
     rungs = runpy.run_path(str(SCRIPT))["rungs"](data)
-    plans = tiny.plans(entries_of(rungs, {"steps": 5, "batch_size": 8, "model option width": 0.1}), data)
+    plans = tiny.plans(
+        entries_of(rungs), data, recipe_options={"steps": 5, "batch_size": 8}, options={"width": 0.1}
+    )
     assert len(rungs) >= 12
 
     def what_runs(rung):
@@ -36,6 +42,9 @@ def test_neighbouring_rungs_of_the_script_differ_in_their_named_change_alone():
     for below, rung in itertools.pairwise(rungs):
         old, new = what_runs(below), what_runs(rung)
         changed = {key: value for key, value in new.items() if old.get(key) != value}
+        changed.pop("learning_rate", None)
+        if rung is rungs[1]:  # Softmax regression has no width.
+            del changed["width"]
         if rung.model is None:
             assert changed == rung.change
         else:  # A new network brings its own recipe, within the same budget.
@@ -54,6 +63,18 @@ def test_the_search_goes_down_from_rates_that_diverge_and_gives_up_in_the_end():
     assert len(search_rate(lambda rate: (math.inf, math.inf), first=1)) == MOST_RATES
 
 
+def test_the_rate_of_a_users_optimiser_is_searched_and_a_finished_one_keeps_its_own():
+    rows = [
+        cnnlab.Entry("softmax", label, optimizer=own)
+        for label, own in {"a": optax.sgd, "b": optax.sgd(0.1)}.items()
+    ]
+    rows[0] = dataclasses.replace(rows[0], defaults={"learning_rate": 1e-4})
+    table = cnnlab.compare(
+        rows, tiny.dataset(), tune={"learning_rate": ["auto"]}, seeds=1, steps=3, batch_size=12
+    )
+    assert len(set(table["a"].tuned["learning_rate"]["validation_errors"])) > 1 and not table["b"].tuned
+
+
 @pytest.fixture(scope="module")
 def ladder(tmp_path_factory):
     return climb([LINEAR, SMOOTH], tiny.dataset(), seeds=2, workdir=tmp_path_factory.mktemp("ladder"))
@@ -62,9 +83,10 @@ def ladder(tmp_path_factory):
 def test_the_runs_differ_in_the_change_and_the_tuned_rate(ladder):
     below, above = (row.recipe for row in ladder.table.rows)
     assert {key for key in above if above[key] != below[key]} - {"learning_rate"} == {"label_smoothing"}
-    for rung, row in zip(ladder.rungs, ladder.table.rows, strict=True):
-        errors = dict(map(tuple, rung["validation_errors"]))
-        assert row.recipe["learning_rate"] == rung["rate"] and errors[rung["rate"]] == min(errors.values())
+    for row in ladder.table.rows:
+        choice = row.tuned["learning_rate"]
+        errors = dict(zip(choice["values"], choice["validation_errors"], strict=True))
+        assert errors[row.recipe["learning_rate"]] == min(errors.values())
 
 
 def test_a_gain_is_the_paired_fall_of_the_error(ladder):
@@ -81,7 +103,7 @@ def test_the_folder_gives_the_same_ladder_and_holds_its_picture(ladder):
 def test_the_test_labels_have_no_say_in_the_rate(ladder):
     images, labels = tiny.pictures(21, seed=1)
     scrambled = cnnlab.Dataset.from_arrays(*tiny.pictures(60), images, (labels + 1) % 3, tiny.NAMES)
-    assert climb([LINEAR], scrambled, seeds=1).rungs[0] == ladder.rungs[0]
+    assert climb([LINEAR], scrambled, seeds=1).table.rows[0].tuned == ladder.table.rows[0].tuned
 
 
 @pytest.mark.parametrize(
@@ -89,8 +111,9 @@ def test_the_test_labels_have_no_say_in_the_rate(ladder):
     [
         ([SMOOTH], {}, "first rung"),
         ([LINEAR, SMOOTH, SMOOTH], {}, "name of its own"),
-        ([LINEAR], {"learning_rate": 0.1}, "tunes each learning_rate"),
-        ([LINEAR], {"validation_size": 0}, "validation data"),
+        ([LINEAR], {"learning_rate": 0.1}, "takes no learning_rate"),
+        ([LINEAR], {"validation_size": 0}, "validation error"),
+        ([LINEAR], {"Softmax.epochs": 1}, "would make two rungs differ"),
         ([LINEAR, SMOOTH], {"label_smoothing": 0.2}, "cannot be set for all rungs"),
         ([LINEAR, Rung("Typo", 2000, "", {"dropuot": 0.5})], {}, "dropuot"),
         ([LINEAR, Rung("Idle", 2000, "", {"padding": "mirror"})], {}, "no effect"),

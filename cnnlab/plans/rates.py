@@ -1,0 +1,98 @@
+"""The search behind `--tune learning_rate=auto`, which needs no list of candidates."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from cnnlab.console import log
+from cnnlab.devices import on_writer
+from cnnlab.errors import ModelError, UsageError, blaming
+from cnnlab.plans.fitting import fit
+from cnnlab.plans.matching import find_run_folder
+from cnnlab.plans.plan import Plan
+from cnnlab.plans.rows import Rows, Values
+from cnnlab.records import RunFolder, RunInMemory, Store
+
+TUNING_SEED = 1000  # No table reports this seed, so none is favoured by the choice of a rate.
+RATE_FACTOR = 3
+MOST_RATES = 10
+
+type Outcome = tuple[float, float]  # The validation error and loss. Nothing from the test split takes part.
+
+
+def asks_for_search(tune: Values | None, sweep: Values | None) -> bool:
+    """Whether `tune` is {"learning_rate": "auto"}."""
+    rates = (tune or {}).get("learning_rate")
+    if not isinstance(rates, str | list | tuple) or rates not in ("auto", ["auto"], ("auto",)):
+        return False
+    if len(tune or {}) > 1 or "learning_rate" in (sweep or {}):
+        raise UsageError("learning_rate=auto goes with no other tuned option, and no sweep of the rate.")
+    return True
+
+
+def with_best_rates(rows: Rows, runs_dir: Path | None, verbose: bool) -> tuple[Rows, dict[str, Any]]:
+    """The rows at their best rates, and by label what was tried. A finished optimiser keeps its own rate."""
+    searched = {
+        label: plans[0]
+        for label, plans in rows.items()
+        if not isinstance(plans, ModelError) and "learning_rate" not in plans[0].idle
+    }
+    if not searched:
+        raise UsageError("learning_rate has no effect on any row, so it cannot be tuned.")
+    tuned, choices = dict(rows), {}
+    for label, plan in searched.items():
+        try:
+            with blaming(label):
+                best, choice = _at_best_rate(plan, runs_dir, verbose)
+            tuned[label], choices[label] = [best], {"learning_rate": choice}
+        except ModelError as error:
+            tuned[label] = error
+        jax.clear_caches()  # They would keep each row's data on the devices.
+    return tuned, choices
+
+
+def _at_best_rate(plan: Plan, runs_dir: Path | None, verbose: bool) -> tuple[Plan, dict[str, Any]]:
+    """The plan at the rate with the lowest validation error, and the record of that choice."""
+
+    def attempt(rate: float) -> Outcome:
+        trial = plan.at_rate(rate).relabelled(f"{plan.label} learning_rate={rate:g}", {})
+        store: Store = RunInMemory()
+        if runs_dir:
+            store = RunFolder(on_writer(lambda: find_run_folder(trial, TUNING_SEED, runs_dir)))
+        [result] = fit(trial, {TUNING_SEED: store}, verbose=verbose)
+        has_diverged = result["status"] == "diverged"
+        if verbose:
+            outcome = "diverged" if has_diverged else f"validation error {result['validation_error']:.2f}%"
+            log(f"{trial.label}: {outcome}")
+        return (
+            (math.inf, math.inf) if has_diverged else (result["validation_error"], result["validation_loss"])
+        )
+
+    tried = search_rate(attempt, plan.recipe.learning_rate)
+    best = min(tried, key=tried.__getitem__)
+    errors = [error if math.isfinite(error) else None for error, _ in tried.values()]
+    choice = {"value": best, "values": list(tried), "validation_errors": errors, "seed": TUNING_SEED}
+    return plan.at_rate(best), choice
+
+
+def search_rate(attempt: Callable[[float], Outcome], first: float) -> dict[float, Outcome]:
+    """Moves the rate by factors of three until both neighbours are worse. Gives all that were tried, rising.
+
+    >>> list(search_rate(lambda rate: (abs(rate - 1), 0), first=0.1))
+    [0.033, 0.1, 0.3, 0.9, 2.7]
+    """
+
+    def rate(power: int) -> float:
+        return float(f"{first * RATE_FACTOR**power:.2g}") if power else first
+
+    tried = {power: attempt(rate(power)) for power in (0, -1)}
+    while len(tried) < MOST_RATES:
+        best = min(sorted(tried), key=tried.__getitem__)
+        if min(tried) < best < max(tried):
+            break
+        beyond = best - 1 if best == min(tried) else best + 1
+        tried[beyond] = attempt(rate(beyond))
+    return {rate(power): tried[power] for power in sorted(tried)}
