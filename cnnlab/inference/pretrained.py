@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import safetensors
 from flax.typing import Dtype
 
+from cnnlab.console import long_call
 from cnnlab.data import Preprocessing
 from cnnlab.errors import UsageError, check_choice
 from cnnlab.inference import torch_layout
@@ -34,15 +35,7 @@ def load_pretrained(
     dtype: Dtype = jnp.float32,
     for_training: bool = False,
 ) -> Classifier:
-    """A classifier with its weights' own preprocessing and class names.
-
-    Args:
-      source: the hub id of a timm ResNet, VGG or DenseNet; a folder with such a model's config.json and
-        model.safetensors; or a safetensors file in torchvision's layout, also of AlexNet or GoogLeNet.
-      model: the architecture. By default it is read from the config or recognised from the tensors.
-      dtype: the precision of the computation. The variables are float32 NumPy arrays.
-      for_training: take the size at which the weights were trained, not that at which timm tests them.
-    """
+    """The classifier of a hub id, a folder in timm's layout or a file; see `cnnlab.load_pretrained`."""
     weights = _find(source, model)
     head = weights.shapes.get(
         f"{torch_layout.layer_names(weights.architecture, weights.shapes)['head']}.weight"
@@ -129,12 +122,13 @@ def _locate(source: str | os.PathLike) -> tuple[Path, dict[str, Any]]:
     name = os.fspath(source)
     if path.suffix == ".safetensors" or name.count("/") != 1 or name.startswith(("/", ".", "~")):
         raise UsageError(
-            f"There is no file {path}. Give a safetensors file, or a hub id such as {EXAMPLE_ID}."
+            f"There is no file {path}. Give a run folder, a weights file or a hub id such as {EXAMPLE_ID}."
         )
     config = _read_config(_download(name, CONFIG_FILE), source)  # Refuses other networks before the big file.
     return _download(name, WEIGHTS_FILE), config
 
 
+@long_call()
 def _download(repository: str, file: str) -> Path:
     """Asks the hub only for what its cache lacks, so a second use is quick and works offline."""
     import huggingface_hub
@@ -146,7 +140,7 @@ def _download(repository: str, file: str) -> Path:
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise UsageError(
             f"Could not get {file} of {repository} from the Hugging Face hub: {cause}\n"
-            f"Check the id (such as {EXAMPLE_ID}) and the connection, or give a local safetensors file."
+            f"Check the id (such as {EXAMPLE_ID}) and the connection, or give a run folder or a file."
         ) from error
 
 

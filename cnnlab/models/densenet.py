@@ -136,7 +136,18 @@ class Transition(CheckedModule):
 class DenselyConnected(Network):
     """A stem, then dense blocks joined by transitions.
 
-    `DenseNet` describes the fields.
+    Args:
+        blocks: the number of layers in each block.
+        growth: the new maps of each layer.
+        bottleneck: the paper's BC: a 1x1 convolution before each 3x3, and transitions that halve the maps.
+        width: multiplies the growth and the maps of the stem.
+        activation: a name, such as "relu", or a callable.
+        pooling: that of the transitions: "mean", "max", "overlapping" or "none".
+        normalization: a name, such as "batch" or "none", or a callable.
+        dropout: the rate of dropout after each convolution but the stem's.
+        remat: recomputes each layer in the backward pass, so that memory grows with a block's depth and not
+            with its square.
+        block: a module class to use in place of `DenseLayer`.
     """
 
     blocks: tuple[int, ...] = (6, 12, 24, 16)
@@ -202,21 +213,10 @@ class DenselyConnected(Network):
 class DenseNet(DenselyConnected):
     """The densely connected networks for ImageNet; by default DenseNet-121.
 
-    ResNet's stem is followed by dense blocks, which transitions join. It takes the arguments of `Network`
-    too.
+    ResNet's stem is followed by dense blocks, which transitions join.
+    It takes the arguments of its bases, `DenselyConnected` and `Network`, too.
 
     Args:
-        blocks: the number of layers in each block.
-        growth: the new maps of each layer.
-        bottleneck: the paper's BC: a 1x1 convolution before each 3x3, and transitions that halve the maps.
-        width: multiplies the growth and the maps of the stem.
-        activation: a name, such as "relu", or a callable.
-        pooling: that of the transitions: "mean", "max", "overlapping" or "none".
-        normalization: a name, such as "batch" or "none", or a callable.
-        dropout: the rate of dropout after each convolution but the stem's.
-        remat: recomputes each layer in the backward pass, so that memory grows with a block's depth and not
-            with its square.
-        block: a module class to use in place of `DenseLayer`.
         form: "paper", or "small" for a stem of one 3x3 convolution.
 
     Example:

@@ -252,6 +252,7 @@ class GoogLeNet(Network):
 
     @nn.nowrap
     def classify_early(self, x: jax.Array, train: bool, name: str) -> None:
+        """Runs the auxiliary head of this name in training, and sows its logits."""
         _, head_init = self.initializers(self.activation, _paper_init)
         classifier = AuxiliaryHead(
             self.num_classes,

@@ -54,7 +54,12 @@ def _wired(table: str) -> partial[TableConv]:
 class LeNet(Network):
     """The options and the two kinds of layer that LeNet-1, -4 and -5 have in common.
 
-    `LeNet5` describes the fields.
+    Args:
+        activation: a name, such as "relu", or a callable.
+        pooling: "trainable" is the paper's subsampling. Others are "max", "mean", "overlapping" and "none".
+        full_c3: whether each map of C3 reads all maps of S2, and not only those of the paper's table.
+        printed_init: with `initialization="paper"`, draws the weights within +-2.4 / fan-in, as the paper
+            prints it. Otherwise their variance is 1 / fan-in.
     """
 
     activation: Activation = "scaled_tanh"
@@ -64,6 +69,7 @@ class LeNet(Network):
 
     @property
     def paper_init(self) -> Initializer:
+        """How the weights start under `initialization="paper"`."""
         return partial(lecun_1998, printed=self.printed_init)
 
     @nn.nowrap
@@ -89,14 +95,10 @@ class LeNet5(LeNet):
     """LeNet-5 as LeCun et al. (1998) built it, for 28x28 or 32x32 images.
 
     The logits are the negated distances of F6 from a fixed code for each class. The paper does not say how
-    biases start; here they start at zero. It takes the arguments of `Network` too.
+    biases start; here they start at zero.
+    It takes the arguments of its bases, `LeNet` and `Network`, too.
 
     Args:
-        activation: a name, such as "relu", or a callable.
-        pooling: "trainable" is the paper's subsampling. Others are "max", "mean", "overlapping" and "none".
-        full_c3: whether each map of C3 reads all maps of S2, and not only those of the paper's table.
-        printed_init: with `initialization="paper"`, draws the weights within +-2.4 / fan-in, as the paper
-            prints it. Otherwise their variance is 1 / fan-in.
         output: "rbf" for the distances, or "linear" for a trained layer.
         codes: "digits" for pictures of the digits, or "random" for seeded codes.
 

@@ -21,13 +21,21 @@ MAX_STAGES = 12  # Each doubles the maps. The papers have three or four.
 class Residual(Network):
     """A stem, then stages of blocks. Each stage after the first halves the sides and doubles the maps.
 
-    `ResNet` describes the fields. A later paper's network is a subclass that names that paper's blocks.
-
-    Attributes:
-        paper_basic, paper_bottleneck: the classes between which `bottleneck` chooses.
-        block_options: the subclass's own fields that its blocks take under the same name.
+    Args:
+        blocks: the number of blocks in each stage.
+        bottleneck: whether the block is `Bottleneck` and not `BasicBlock`.
+        version: where a bottleneck strides; see `Bottleneck`.
+        shortcut: "A", "B", "C" or "none"; see `ResidualBlock`.
+        width: multiplies the maps of every layer.
+        activation: a name, such as "relu", or a callable.
+        normalization: a name or a callable. With "none", every residual is divided by the root of the number
+            of blocks, since each block would otherwise double the variance.
+        remat: recomputes each block in the backward pass, which saves memory.
+        block: a module class to use in place of the paper's block.
     """
 
+    # A later paper's network names the blocks between which `bottleneck` chooses, and those of its own
+    # fields that they take.
     paper_basic: ClassVar[type[nn.Module] | None] = BasicBlock
     paper_bottleneck: ClassVar[type[nn.Module]] = Bottleneck
     block_options: ClassVar[tuple[str, ...]] = ()
@@ -113,19 +121,9 @@ class ResNet(Residual):
 
     A 7x7 convolution and a pool quarter each side. Stages of blocks follow, each after the first with half
     the sides and twice the maps. Blocks are named as in the paper's Table 1: conv2_1, conv2_2, and so on.
-    It takes the arguments of `Network` too.
+    It takes the arguments of its bases, `Residual` and `Network`, too.
 
     Args:
-        blocks: the number of blocks in each stage.
-        bottleneck: whether the block is `Bottleneck` and not `BasicBlock`.
-        version: where a bottleneck strides; see `Bottleneck`.
-        shortcut: "A", "B", "C" or "none"; see `ResidualBlock`.
-        width: multiplies the maps of every layer.
-        activation: a name, such as "relu", or a callable.
-        normalization: a name or a callable. With "none", every residual is divided by the root of the number
-            of blocks, since each block would otherwise double the variance.
-        remat: recomputes each block in the backward pass, which saves memory.
-        block: a module class to use in place of the paper's block.
         form: "paper", or "small" for a stem of one 3x3 convolution.
 
     Example:

@@ -14,7 +14,7 @@ from cnnlab.models.graph import Operation, Value
 from cnnlab.models.tracing import Trace, trace
 
 # Operations that change no value. A "name" marks the output of a layer.
-_NEUTRAL = ("name", "convert_element_type", "reshape", "squeeze", "broadcast_in_dim", "copy")
+NEUTRAL = ("name", "convert_element_type", "reshape", "squeeze", "broadcast_in_dim", "copy")
 
 # The path of the layer whose output is the logits, if there is one, and whether the module gives
 # probabilities.
@@ -70,7 +70,7 @@ def _ending(traced: Trace) -> Ending:
 
     def maker(value: Value | None) -> Operation | None:
         operation = makers.get(value) if value else None
-        while operation and operation.primitive in _NEUTRAL:
+        while operation and operation.primitive in NEUTRAL:
             operation = makers.get(operation.inputs[0])
         return operation
 
@@ -107,7 +107,7 @@ def _ending(traced: Trace) -> Ending:
     if subtracted and math.prod(subtracted.shape) == 1:  # One number for the image.
         shifted = operand(shifted, "sub") or shifted
     source = makers.get(shifted)
-    while source and source.primitive in _NEUTRAL:
+    while source and source.primitive in NEUTRAL:
         if source.primitive == "name" and traced.calls[source.layer].path:
             return traced.calls[source.layer].path, gives_probabilities
         source = makers.get(source.inputs[0])

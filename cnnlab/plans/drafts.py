@@ -20,7 +20,7 @@ from cnnlab import models
 from cnnlab.data import Dataset, Preprocessing
 from cnnlab.errors import ModelError, blaming, check_choice
 from cnnlab.models.tracing import trace
-from cnnlab.plans import networks
+from cnnlab.plans import networks, pretraining
 from cnnlab.plans.entries import Entry
 from cnnlab.plans.resolving import network_for
 from cnnlab.plans.settings import MODEL, Settings, from_keywords, merged, of_model
@@ -51,8 +51,8 @@ class Draft:
         recipe = settings.get("recipe", "default")
         if isinstance(recipe, Recipe):
             return recipe
-        if recipe == "default" and networks.is_pretrained(self.source):
-            recipe = "head"
+        if recipe == "default" and isinstance(self.source, str) and networks.is_pretrained(self.source):
+            recipe = pretraining.default_recipe(self.source, settings)
         return get_recipe(recipe, self.family.name if self.family else None, dataset)
 
 

@@ -10,7 +10,8 @@ import flax.linen as nn
 import optax
 
 from cnnlab.errors import UsageError
-from cnnlab.plans.networks import catalog_name, is_pretrained
+from cnnlab.files import Location
+from cnnlab.plans.networks import as_weights, catalog_name, is_pretrained
 from cnnlab.plans.settings import MODEL, Settings, from_keywords, merged, of_model
 from cnnlab.training import Recipe
 from cnnlab.training.losses import Loss
@@ -30,9 +31,10 @@ class Entry:
     Attributes:
         model: a name of the catalog; a linen module, its class, or a function that returns one;
             "file.py:Name" or "package.module:Name" for such; a hub id such as "timm/resnet18.a1_in1k";
-            or a .safetensors file.
+            a .safetensors file; or the path of a run folder to start from.
         label: the row's name; by default the model's.
-        options: for `create_model` (such as width), or for the constructor of a user's module.
+        options: for `create_model` (such as width), or for the constructor of a user's module. To start
+            from a run of your own module, give that module as the option "model".
         recipe: a name or a `Recipe`; by default that of the network's family.
         recipe_options: changes to that recipe.
         optimizer: a name; an optax transformation, which brings its own rate; or a function such as
@@ -57,7 +59,8 @@ class Entry:
 
     def __post_init__(self) -> None:
         if isinstance(self.model, os.PathLike):
-            object.__setattr__(self, "model", os.fspath(self.model))
+            path = os.fspath(self.model)
+            object.__setattr__(self, "model", as_weights(path) if Path(path).is_dir() else path)
         if not (isinstance(self.model, str) or callable(self.model)):
             raise UsageError(f"A model is a name, a linen module or its class, not {self.model!r}.")
         object.__setattr__(self, "label", self.label or self.name)
@@ -95,6 +98,18 @@ class Entry:
         }
         label = varied_label(self.label, values)
         return dataclasses.replace(self, label=label, options=options, recipe_options=settings, **parts)
+
+
+def from_weights(weights: Location, model: Model | Entry | None) -> Entry:
+    """The entry that starts from these weights. `model` is their code or architecture, if one is given."""
+    source = as_weights(weights)
+    if model is None:
+        return Entry(source)
+    entry = model if isinstance(model, Entry) else Entry(model)
+    label = "" if entry.label == entry.name else entry.label
+    return dataclasses.replace(
+        entry, model=source, label=label, options={**entry.options, "model": entry.model}
+    )
 
 
 def varied_label(label: str, values: Mapping[str, Any]) -> str:

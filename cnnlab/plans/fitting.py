@@ -26,7 +26,7 @@ from cnnlab.training.feeds import Feed, ResidentFeed, create_feed
 from cnnlab.training.loop import Loop, SeedRun, Variables
 from cnnlab.training.step import FROM_DATA, fitted_to_data
 from cnnlab.training.trainer import Trainer, devices_for
-from cnnlab.training.transfer import feature_extractor, graft
+from cnnlab.training.transfer import feature_extractor
 
 FEATURES_AT_ONCE = 1024
 PIXELS_TO_FIT = 5000 * 32 * 32  # What a model sees of the training split, to fill its collection "from_data".
@@ -74,8 +74,8 @@ def _whole_loop(plan: Plan) -> tuple[Loop, Examine]:
     trainer = _trainer(plan, feed, loops=_may_loop(plan), **inputs)
     forward = Forward(plan.classifier({}).apply, preprocessing)
     loop = Loop(trainer)
-    if plan.pretrained:
-        loop = dataclasses.replace(loop, begin=functools.partial(graft, plan.pretrained.variables))
+    if plan.transfer:
+        loop = dataclasses.replace(loop, begin=plan.transfer.graft)
     elif FROM_DATA in plan.shapes:
         sample = feed.sample(max(2, PIXELS_TO_FIT // (preprocessing.height * preprocessing.width)))
         fitted = fitted_to_data(plan.model, preprocessing.normalize(sample))
@@ -88,26 +88,28 @@ def _whole_loop(plan: Plan) -> tuple[Loop, Examine]:
 
 
 def _head_loop(plan: Plan, verbose: bool) -> tuple[Loop, Examine]:
-    assert plan.pretrained
+    transfer = plan.transfer
+    assert transfer
     if verbose:
         note(f"{plan.label}: the head alone is trained. --recipe=finetune trains every layer.")
-    dataset, classifier = plan.dataset, plan.classifier(plan.pretrained.variables)
-    extract = feature_extractor(dataclasses.replace(classifier, temperature=1.0, prior=None), verbose)
+    dataset, classifier = plan.dataset, plan.classifier(transfer.with_head())
+    extract = feature_extractor(classifier, verbose)
 
-    def answers(variables: Variables, features: np.ndarray, labels: np.ndarray) -> Answers:
-        head = variables["params"]["head"]
+    def answers(head: Mapping[str, Any], features: np.ndarray, labels: np.ndarray) -> Answers:
         parts = np.array_split(features, math.ceil(len(features) / FEATURES_AT_ONCE))
         logits = (part @ head["kernel"] + head.get("bias", 0) for part in parts)
         return Answers.of(map(classifier.adjust, logits), labels)
 
     feed = ResidentFeed(extract(dataset.train), dataset.train.labels, plan.recipe, devices_for(plan.recipe))
-    loop = Loop(_trainer(plan, feed), complete=functools.partial(graft, classifier.variables))
+    loop = Loop(_trainer(plan, feed), begin=transfer.start_head, complete=transfer.with_head)
     if dataset.validation is not None:
         held, labels = extract(dataset.validation), dataset.validation.labels
-        loop = dataclasses.replace(loop, validate=lambda variables: answers(variables, held, labels).scores())
+        loop = dataclasses.replace(
+            loop, validate=lambda variables: answers(variables["params"]["head"], held, labels).scores()
+        )
     test = _test_split(plan)
     features = extract(test)
-    return loop, lambda variables, crops: answers(variables, features, test.labels)
+    return loop, lambda variables, crops: answers(transfer.head_of(variables), features, test.labels)
 
 
 def _test_split(plan: Plan) -> Split:
@@ -138,7 +140,7 @@ def _may_loop(plan: Plan) -> bool:
 
 
 def _claim(plan: Plan, stores: Mapping[int, Store], held: contextlib.ExitStack) -> None:
-    seen = plan.dataset.seen()
+    seen = plan.seen()
     for seed, store in stores.items():
         held.enter_context(store.claim(functools.partial(plan.config, seed), seen))
 

@@ -2,7 +2,9 @@
 
 import dataclasses
 import inspect
+import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
@@ -11,7 +13,7 @@ import jax.numpy as jnp
 from cnnlab import models
 from cnnlab.devices import default_dtype
 from cnnlab.errors import UsageError, check_choice
-from cnnlab.files import as_stored
+from cnnlab.files import Location, as_stored, read_json
 from cnnlab.layers.arguments import MODES, parameters
 from cnnlab.models.factory import LARGEST_SMALL_IMAGE
 from cnnlab.models.fields import PAPER_UNLESS_SMALL
@@ -26,10 +28,31 @@ type Source = str | nn.Module | Callable[..., nn.Module]
 
 
 def is_pretrained(model: Any) -> bool:
-    """Whether a model is given as weights: a .safetensors file, a folder or a hub id."""
+    """Whether a model is given as weights: a .safetensors file, a folder such as a run's, or a hub id."""
     if not isinstance(model, str):
         return False
     return model.endswith(".safetensors") or ("/" in model and not _is_code(model))
+
+
+def is_run(model: str) -> bool:
+    """Whether weights are given as a folder that cnnlab wrote, and not as one in timm's layout."""
+    folder = Path(model).expanduser()
+    if (folder / "comparison.json").is_file():  # `RunFolder` then points to a run inside it.
+        return True
+    return (folder / "config.json").is_file() and "format_version" in read_json(folder / "config.json")
+
+
+def as_weights(location: Location) -> str:
+    """The model that stands for these weights. A folder gets a slash, which no name of the catalog has."""
+    weights = os.fspath(location)
+    if "/" not in weights and Path(weights).is_dir():
+        weights = f"./{weights}"
+    if not is_pretrained(weights):
+        raise UsageError(
+            f"There is no folder {weights!r}. Pretrained weights are a run folder, a .safetensors file, or a "
+            "hub id such as timm/resnet18.a1_in1k."
+        )
+    return weights
 
 
 def load_source(model: Any) -> Source:
@@ -38,7 +61,9 @@ def load_source(model: Any) -> Source:
 
 
 def _is_code(model: str) -> bool:
-    return not model.endswith(".safetensors") and (":" in model or model.endswith(".py"))
+    if model.endswith(".safetensors") or Path(model).expanduser().is_dir():
+        return False
+    return ":" in model or model.endswith(".py")
 
 
 def catalog_name(module: nn.Module) -> str | None:
@@ -147,6 +172,11 @@ def with_initialization(module: nn.Module, init: str, is_asked: bool) -> nn.Modu
     if models.identify(module) and (is_asked or module.initialization == "default"):
         return module.clone(initialization=init)
     return module
+
+
+def temperature_of(network: nn.Module) -> float:
+    """What cross-entropy divides the network's outputs by."""
+    return network.temperature if isinstance(network, models.LeNet5) else 1.0
 
 
 def stored_options(module: nn.Module, source: Source, arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import flax.linen as nn
+import numpy as np
 import optax
 
 from cnnlab.data import Dataset, Preprocessing
@@ -19,6 +20,7 @@ from cnnlab.training import Recipe
 from cnnlab.training.losses import Loss
 from cnnlab.training.mixing import Mix
 from cnnlab.training.step import Augment
+from cnnlab.training.transfer import Transfer
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -31,6 +33,7 @@ class Plan:
         shapes: those of the model's variables.
         trained: the module that learns: the model, or under a frozen body its head.
         first_state: the compiled function from a seed to that module's first weights.
+        transfer: the pretrained weights from which the network starts, if any.
         idle: the fields of the recipe that have no effect, each with the reason.
         optimizer_at: gives the optimiser for a learning rate. A finished one keeps the rate that it has.
         own: which of "model", "optimizer", "loss" and "augment" are the user's code.
@@ -49,7 +52,7 @@ class Plan:
     trained: nn.Module
     first_state: Any
     dtype: str
-    pretrained: Classifier | None
+    transfer: Transfer | None
     dataset: Dataset
     preprocessing: Preprocessing
     recipe: Recipe
@@ -112,7 +115,8 @@ class Plan:
             "recipe": as_stored(recipe),
             "dtype": self.dtype,
             "data_fingerprint": self.dataset.fingerprint(),
-            "pretrained_fingerprint": self.pretrained and fingerprints.of_arrays(self.pretrained.variables),
+            "pretrained_fingerprint": self.transfer
+            and fingerprints.of_arrays(self.transfer.source.variables),
             "code": {part: fingerprints.of_part(self.probes, part) for part in sorted(self.own)},
         }
 
@@ -139,6 +143,11 @@ class Plan:
             "fingerprints": fingerprints.record(self.probes),
         }
 
+    def seen(self) -> np.ndarray:
+        """The hashes of the run's training and validation images, and those of a run that it starts from."""
+        inherited = self.transfer.source.seen if self.transfer else None
+        return self.dataset.seen() if inherited is None else np.union1d(self.dataset.seen(), inherited)
+
     def classifier(self, variables: Mapping[str, Any]) -> Classifier:
         return Classifier(
             self.model,
@@ -148,5 +157,5 @@ class Plan:
             trained_on=self.settings["data_fingerprint"],
             temperature=self.temperature,
             prior=self.prior,
-            seen=self.dataset.seen(),
+            seen=self.seen(),
         )

@@ -14,12 +14,10 @@ from cnnlab import models
 from cnnlab.data import Dataset, Preprocessing
 from cnnlab.errors import UsageError
 from cnnlab.inference import Classifier
-from cnnlab.inference.pretrained import load_pretrained, pretrained_architecture
 from cnnlab.models.counting import count_traced
-from cnnlab.models.lenet import LeNet5
 from cnnlab.models.softmax import without_softmax
 from cnnlab.models.tracing import trace
-from cnnlab.plans import checks, networks
+from cnnlab.plans import checks, networks, pretraining
 from cnnlab.plans.idle import idle_fields, idle_for_network
 from cnnlab.plans.plan import Plan
 from cnnlab.plans.settings import MODEL, Settings, model_arguments
@@ -29,7 +27,7 @@ from cnnlab.training.mixing import create_mix
 from cnnlab.training.optimizers import is_optimizer, kernels, on_plain_weights
 from cnnlab.training.step import first_state
 from cnnlab.training.trainer import devices_for
-from cnnlab.training.transfer import Head, check_fit, feature_count, resized
+from cnnlab.training.transfer import Transfer, ends_in_dense_layer, resized
 
 # Classes count as uneven if the largest has more than so many times the images of the smallest.
 MOST_EVEN_RATIO = 1.25
@@ -66,6 +64,7 @@ def resolve(
     settings: Settings,
     dataset: Dataset,
     stored: Mapping[str, Any] | None = None,
+    whole_test: str | None = None,
 ) -> Plan:
     """The plan of one row. Model options that the network does not have are passed over.
 
@@ -73,11 +72,16 @@ def resolve(
         named: the recipe that the settings change.
         dataset: with its validation slice held out.
         stored: the config of a run that is to go on. What it inferred from the data is not inferred again.
+        whole_test: the fingerprint of the test split as it was loaded, if images have been left out since.
     """
     recipe, own = resolve_recipe(named, settings), own_parts(settings)
     devices_for(recipe)
     dataset, recipe = _with_train_size(dataset, recipe)
-    pretrained = _pretrained(source, settings, recipe)
+    weights = source if isinstance(source, str) and networks.is_pretrained(source) else None
+    starts_from_run = weights is not None and networks.is_run(weights)
+    if recipe.frozen_body and not weights:
+        raise UsageError("A frozen body needs pretrained weights. Use --pretrained.")
+    pretrained = pretraining.load_weights(weights, settings, dataset) if weights else None
     preprocessing, recipe = _preprocessing(dataset, recipe, pretrained, stored)
     # Stored options are complete, and format 1 took the user's networks as they were.
     fit_family = not stored or (stored["format_version"] > 1 and stored["architecture"] is None)
@@ -95,11 +99,18 @@ def resolve(
         own.add("model")
         checks.check_logits(model, variables, shape, dataset.num_classes)
         has_auxiliary_heads = checks.check_training_mode(model, variables, shape) > 0
+    transfer = None
     if pretrained:
-        check_fit(pretrained.variables, variables)
+        same_classes = starts_from_run and pretrained.class_names == dataset.class_names
+        transfer = Transfer.of(pretrained, model, variables, shape, same_classes)
         if recipe.frozen_body:
-            trained = Head(dataset.num_classes)
-            start = first_state(trained, (feature_count(pretrained.variables),))
+            if not ends_in_dense_layer(model, shape):
+                raise UsageError(
+                    f"The network of {label} does not end in a dense layer, so its head cannot learn alone. "
+                    "Use --recipe=finetune."
+                )
+            trained, features = transfer.lone_head()
+            start = first_state(trained, (features,))
     if models.identify(network):
         recipe = recipe.override(init=network.initialization)
     idle = idle_fields(recipe, own) | idle_for_network(network, has_auxiliary_heads, recipe, bool(pretrained))
@@ -115,14 +126,16 @@ def resolve(
         )
     loss, temperature, prior = settings["loss"] if "loss" in own else LOSSES[recipe.loss], 1.0, None
     if loss is cross_entropy and "loss" not in own:
-        temperature, prior = temperature_of(network), _prior(dataset, recipe, stored)
+        temperature, prior = networks.temperature_of(network), _prior(dataset, recipe, stored)
         loss = functools.partial(cross_entropy, smoothing=recipe.label_smoothing, temperature=temperature)
 
     arguments = known_arguments(source, settings)
     options = networks.stored_options(network, source, arguments)
+    if starts_from_run:  # With those of the earlier run, so that this one opens without it.
+        _, arguments = _source_and_arguments(source, settings, named, dataset)
     return Plan(
         label=label,
-        name=catalog_name if catalog_name and not pretrained else name,
+        name=pretraining.recorded_name(weights, name) if weights else catalog_name or name,
         options=options,
         architecture={"name": catalog_name, "num_classes": dataset.num_classes, **options}
         if catalog_name
@@ -132,7 +145,7 @@ def resolve(
         trained=trained,
         first_state=start,
         dtype=dtype,
-        pretrained=pretrained,
+        transfer=transfer,
         dataset=dataset,
         preprocessing=preprocessing,
         recipe=recipe,
@@ -147,7 +160,9 @@ def resolve(
         prior=prior,
         facts=_facts(network, counts, dataset, not (pretrained or recipe.distortion or recipe.train_size)),
         origin={
-            "pretrained": source if pretrained else None,
+            "pretrained": weights,
+            "starts_from_run": starts_from_run,
+            "whole_test": whole_test,
             "arguments": arguments,
             "data": dataset.source,
             "data_options": dict(dataset.options),
@@ -164,21 +179,31 @@ def network_for(
     fit_family: bool = True,
 ) -> tuple[nn.Module, str]:
     """The network under these settings, and its dtype."""
-    arguments = known_arguments(source, settings)
-    if isinstance(source, str) and networks.is_pretrained(source):
-        source, fixed = pretrained_architecture(source, arguments.pop("model", None))
-        arguments = fixed | arguments
+    source, arguments = _source_and_arguments(source, settings, named, dataset)
     module, dtype = networks.build_network(
         source, arguments, dataset.class_names, image_size, settings.get("dtype"), fit_family
     )
     return networks.with_initialization(module, settings.get("init", named.init), "init" in settings), dtype
 
 
+def _source_and_arguments(
+    source: networks.Source, settings: Settings, named: Recipe, dataset: Dataset
+) -> tuple[networks.Source, dict[str, Any]]:
+    """What to build, and with which arguments. Pretrained weights bring their own network."""
+    arguments = known_arguments(source, settings)
+    if not (isinstance(source, str) and networks.is_pretrained(source)):
+        return source, arguments
+    arguments.pop("model", None)
+    is_frozen = settings.get("frozen_body", named.frozen_body)
+    network, fixed = pretraining.network_of(source, settings, dataset.num_classes, is_frozen)
+    return network, fixed | arguments
+
+
 def option_names(source: networks.Source, settings: Settings) -> list[str] | None:
     """The model options of a source; None if it takes any. Those of weights include their architecture."""
     if isinstance(source, str) and networks.is_pretrained(source):
-        architecture, _ = pretrained_architecture(source, settings.get(MODEL + "model"))
-        return ["model", *(networks.option_names(architecture) or ())]
+        names = networks.option_names(pretraining.network_of(source, settings)[0])
+        return None if names is None else ["model", *names]
     return networks.option_names(source)
 
 
@@ -187,22 +212,9 @@ def known_arguments(source: networks.Source, settings: Settings) -> dict[str, An
     return {key: value for key, value in model_arguments(settings).items() if names is None or key in names}
 
 
-def temperature_of(network: nn.Module) -> float:
-    """What cross-entropy divides the network's outputs by."""
-    return network.temperature if isinstance(network, LeNet5) else 1.0
-
-
 def _with_train_size(dataset: Dataset, recipe: Recipe) -> tuple[Dataset, Recipe]:
     part = dataset.with_train_size(recipe.train_size) if recipe.train_size else dataset
     return part, recipe.override(train_size=None) if part is dataset else recipe
-
-
-def _pretrained(source: networks.Source, settings: Settings, recipe: Recipe) -> Classifier | None:
-    if isinstance(source, str) and networks.is_pretrained(source):
-        return load_pretrained(source, model=settings.get(MODEL + "model"), for_training=True)
-    if recipe.frozen_body:
-        raise UsageError("A frozen body needs pretrained weights. Use --pretrained.")
-    return None
 
 
 def _preprocessing(
@@ -211,10 +223,7 @@ def _preprocessing(
     """An `image_size` that only spells out the usual one is taken out of the recipe."""
     if stored:
         return Preprocessing(**stored["preprocessing"]), recipe
-    if pretrained:
-        usual = pretrained.preprocessing.adapted_to(dataset)
-    else:
-        usual = Preprocessing.for_dataset(dataset, recipe.scaling)
+    usual = pretrained.preprocessing if pretrained else Preprocessing.for_dataset(dataset, recipe.scaling)
     if recipe.image_size is None or usual.size == (recipe.image_size, recipe.image_size):
         return usual, recipe.override(image_size=None)
     if pretrained:

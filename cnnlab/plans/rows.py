@@ -4,6 +4,7 @@ A setting that is made for one row must act in it. One that is asked of all rows
 the rows that have it, and must act in at least one.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -14,6 +15,7 @@ from cnnlab.errors import ModelError, UsageError, blaming, check_choice
 from cnnlab.plans.drafts import Draft, create_drafts, find_draft, free_label
 from cnnlab.plans.effects import why_idle
 from cnnlab.plans.entries import Entry, varied_label
+from cnnlab.plans.leaks import without_seen_images
 from cnnlab.plans.plan import Plan
 from cnnlab.plans.resolving import resolve
 from cnnlab.plans.settings import MODEL, Settings, from_keywords
@@ -46,6 +48,8 @@ def plan_rows(
     reference = chosen or drafts[0]
     validation_size = _validation_size(reference, first_values, dataset)
     held_out = dataset.hold_out(validation_size)
+    is_choosing = bool(tune or sweep.keys() - {"train_size"})
+    held_out = without_seen_images(held_out, [draft.source for draft in drafts], is_choosing)
 
     rows: Rows = {}
     reasons: dict[str, list[str | None]] = {key: [] for key in (*drafts[0].shared, *sweep, *tune)}
@@ -84,6 +88,10 @@ def _variants(
     if draft.failure:
         raise draft.failure
     entry = draft.entry
+    whole_test = None if held_out.test is whole.test else whole.test.fingerprint
+    plan_for = functools.partial(
+        resolve, entry.label, entry.name, draft.source, dataset=held_out, stored=stored, whole_test=whole_test
+    )
     distinct: dict[str, tuple[Plan, Settings]] = {}
     own = (entry.settings.keys() - values.keys()) | draft.pinned.keys()
     for combination in itertools.product(*values.values()):
@@ -91,12 +99,12 @@ def _variants(
         settings = draft.settings(varied)
         with blaming(entry.label):
             named = draft.named_recipe(settings, whole)
-            plan = resolve(entry.label, entry.name, draft.source, named, settings, held_out, stored)
+            plan = plan_for(named, settings)
             asked = [key for key in settings if key in own or key in reasons]
             idle = {key: why_idle(key, plan, draft.source, named, settings) for key in asked}
             if any(idle[key] and key.removeprefix(MODEL) in plan.options for key in idle):
                 acting = {key: value for key, value in settings.items() if not idle.get(key)}
-                plan = resolve(entry.label, entry.name, draft.source, named, acting, held_out, stored)
+                plan = plan_for(named, acting)
             digest = plan.digest()
         if plan.recipe.validation_size != draft.defaults["validation_size"]:
             raise UsageError(

@@ -20,7 +20,6 @@ from cnnlab.models import create_model, describe
 from cnnlab.models.softmax import without_softmax
 from cnnlab.plans import fingerprints, format1, networks, probes
 from cnnlab.plans.entries import Entry, Model
-from cnnlab.plans.resolving import temperature_of
 from cnnlab.plans.settings import of_model
 from cnnlab.records import RunFolder
 from cnnlab.training import Recipe
@@ -31,10 +30,19 @@ from cnnlab.training.step import variable_shapes
 def stored_entry(path: Path, config: Mapping[str, Any], model: Any) -> Entry:
     """The entry that goes on with a run. Its settings are `defaults`, so none is refused as idle."""
     settings, weights = config["settings"], config["origin"].get("pretrained")
-    arguments = _stored_arguments(config, model)
+    arguments = stored_arguments(config, model)
     if model is None and config["architecture"] is None:
-        raise _holds_no_code(path, config)
-    if model is None and weights and networks.is_pretrained(weights):
+        raise holds_no_code(path, config)
+    if config["origin"].get("starts_from_run"):
+        if not networks.is_run(str(weights)):
+            raise UsageError(
+                f"{path} started from the run {weights}, which is gone. It still opens for evaluation and "
+                "prediction. To continue it, give the command that began it, with that run's present folder."
+            )
+        model, arguments = weights, arguments | {"model": model}
+    elif model is None and weights and networks.is_pretrained(weights):
+        if networks.is_run(weights):
+            raise UsageError(f"{weights} is now a run folder, and not the weights that {path} started from.")
         model = weights
     elif model is None:
         model, arguments = describe(settings["model"]).name, settings["options"]
@@ -66,7 +74,8 @@ def stored_dataset(
         return load_dataset(source, **options)
     with contextlib.suppress(UsageError):
         dataset = load_dataset(source, **options)
-        if dataset.test.fingerprint.startswith(settings["data_fingerprint"].rpartition("-")[2]):
+        test_hash = config["origin"].get("whole_test") or settings["data_fingerprint"].rpartition("-")[2]
+        if dataset.test.fingerprint.startswith(test_hash):
             return dataset
     return None
 
@@ -78,9 +87,9 @@ def stored_classifier(folder: RunFolder, model: Model | None, dtype: str | None)
     if dtype is not None:
         check_choice("dtype", dtype, networks.DTYPES)
     if model is None and config["architecture"] is None:
-        raise _holds_no_code(folder.path, config)
+        raise holds_no_code(folder.path, config)
     with blaming(settings["model"]):
-        network = _network(config, model, dtype or settings["dtype"], preprocessing)
+        network = stored_network(config, model, dtype or settings["dtype"], preprocessing)
         module = network if networks.catalog_name(network) else without_softmax(network, preprocessing.shape)
         shapes = variable_shapes(module, preprocessing.shape)
     variables = fitted_variables(folder.weights(), shapes, folder.path)
@@ -98,25 +107,28 @@ def stored_classifier(folder: RunFolder, model: Model | None, dtype: str | None)
         preprocessing,
         tuple(config["class_names"]),
         trained_on=settings["data_fingerprint"],
-        temperature=temperature_of(network) if settings["recipe"]["loss"] == "cross_entropy" else 1.0,
+        temperature=networks.temperature_of(network)
+        if settings["recipe"]["loss"] == "cross_entropy"
+        else 1.0,
         prior=tuple(config["prior"]) if config["prior"] else None,
         seen=folder.seen(),
     )
 
 
-def _network(
+def stored_network(
     config: Mapping[str, Any], model: Model | None, dtype: str, preprocessing: Preprocessing
 ) -> nn.Module:
+    """The run's network: the catalog's, or the user's `model` with the run's options."""
     if model is None:
         return create_model(**config["architecture"], dtype=dtype)
     source, size = networks.load_source(model), max(preprocessing.size)
     asked = dtype if dtype in networks.DTYPES else None
     fit_family = config["format_version"] > 1
-    arguments = _stored_arguments(config, source)
+    arguments = stored_arguments(config, source)
     return networks.build_network(source, arguments, config["class_names"], size, asked, fit_family)[0]
 
 
-def _stored_arguments(config: Mapping[str, Any], model: Any) -> dict[str, Any]:
+def stored_arguments(config: Mapping[str, Any], model: Any) -> dict[str, Any]:
     """A run's model options. An instance keeps the values that it was built with."""
     arguments = {key: _with_tuples(value) for key, value in config["origin"]["arguments"].items()}
     if isinstance(model, nn.Module):
@@ -182,7 +194,8 @@ def _has_changed(folder: RunFolder) -> UsageError:
     )
 
 
-def _holds_no_code(path: Path, config: Mapping[str, Any]) -> UsageError:
+def holds_no_code(path: Path, config: Mapping[str, Any]) -> UsageError:
+    """The refusal to open a run of the user's module without that module."""
     return UsageError(
         f"{path} is a run of your own model {config['settings']['model']!r}, and holds no code. "
         "Pass the model again: --model=file.py:Name, or in Python as `model`."

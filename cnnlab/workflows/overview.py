@@ -9,7 +9,7 @@ import flax.linen as nn
 from cnnlab import models
 from cnnlab.data import Dataset
 from cnnlab.errors import ModelError, UsageError
-from cnnlab.plans import networks
+from cnnlab.plans import networks, pretraining
 from cnnlab.plans.entries import Entry
 from cnnlab.report.grid import Grid
 from cnnlab.report.networks import catalog_grid
@@ -59,7 +59,9 @@ def catalog_table(name: str | None = None, image_size: int | None = None) -> Gri
 def recipe_of(model: str, name: str | None, dataset: Dataset | None) -> Recipe:
     """The named recipe that a model would get in a run of its own."""
     if networks.is_pretrained(model):
-        return get_recipe("head" if name in (None, "default") else name, None, dataset)
+        return get_recipe(
+            pretraining.default_recipe(model, {}) if name in (None, "default") else name, None, dataset
+        )
     names = dataset.class_names if dataset else networks.DIGITS
     family = models.identify(networks.build_network(networks.load_source(model), {}, names, USER_IMAGE[0])[0])
     return get_recipe(name or "default", family.name if family else None, dataset)

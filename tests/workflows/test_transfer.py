@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import cnnlab
-from cnnlab.plans import resolving
+from cnnlab.plans import pretraining
 from tests import tiny
 
 
@@ -19,8 +19,8 @@ def pretrained():
 
 @pytest.fixture(autouse=True)
 def hub(pretrained, monkeypatch):
-    monkeypatch.setattr(resolving, "load_pretrained", lambda *_, **__: pretrained)
-    monkeypatch.setattr(resolving, "pretrained_architecture", lambda *_: ("resnet8", {"width": 0.25}))
+    monkeypatch.setattr(pretraining, "load_pretrained", lambda *_, **__: pretrained)
+    monkeypatch.setattr(pretraining, "pretrained_architecture", lambda *_: ("resnet8", {"width": 0.25}))
 
 
 def body(variables):
