@@ -147,6 +147,7 @@ def reductions(x):
 
 def control(x):
     jnp.sort(x)  # It has no translation, but nothing uses it.
+    x *= 256 / (x.size / x.shape[0])
     x = lax.fori_loop(0, 2, lambda i, x: jnp.tanh(x + i), x)
     x = lax.platform_dependent(x, cpu=jnp.negative, default=jnp.negative)
     return x + 0.1 * jax.random.normal(jax.random.key(0), x.shape[1:])

@@ -11,7 +11,7 @@ from jax import lax
 from jax.export import is_symbolic_dim
 
 from cnnlab.inference.onnx.arithmetic import shared_order
-from cnnlab.inference.onnx.graph import Graph, Tensor, UnsupportedError, Value, in_order
+from cnnlab.inference.onnx.graph import Graph, Tensor, UnsupportedError, Value, element_type, in_order
 
 
 def _reshaped(graph: Graph, name: str, shape: Sequence[Any]) -> str:
@@ -27,6 +27,12 @@ def _reshape(graph: Graph, out: Any, x: Value, *, dimensions: Any = None, **_: A
 
 def _squeeze(graph: Graph, out: Any, x: Value, **_: Any) -> Tensor:
     return _reshape(graph, out, x)
+
+
+def _length(graph: Graph, out: Any, *, dim: Any) -> Tensor:
+    """The batch size as a number in a formula."""
+    name = graph.node("Cast", _reshaped(graph, graph.integers([dim]), ()), to=element_type(out.dtype))
+    return Tensor(name, (), out.dtype, ())
 
 
 def _broadcast(graph: Graph, out: Any, x: Value, *, broadcast_dimensions: Sequence[int], **_: Any) -> Tensor:
@@ -168,6 +174,7 @@ def _gather(
 RULES: dict[str, Callable[..., Any]] = {
     "broadcast_in_dim": _broadcast,
     "concatenate": _concatenate,
+    "dim_as_value": _length,
     "dynamic_slice": _dynamic_slice,
     "gather": _gather,
     "pad": _pad,
