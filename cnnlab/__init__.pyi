@@ -15,7 +15,6 @@ from .errors import UsageError as UsageError
 from .inference import Classifier as Classifier
 from .inference import Scores as Scores
 from .inference import eval_step as eval_step
-from .inference.pretrained import load_pretrained as load_pretrained
 from .models import activations as activations
 from .models import create_model as create_model
 from .models import list_models as list_models
@@ -36,6 +35,7 @@ from .workflows.climb import load_ladder as load_ladder
 from .workflows.compare import compare as compare
 from .workflows.explain import explain as explain
 from .workflows.export import export as export
+from .workflows.pretrained import load_pretrained as load_pretrained
 from .workflows.runs import Run as Run
 from .workflows.runs import evaluate as evaluate
 from .workflows.runs import load_run as load_run

@@ -24,7 +24,7 @@ def source_flags(values: FlagValues, run_help: str = "A run folder") -> None:
 def _weights_flags(values: FlagValues, run_help: str) -> None:
     flags.DEFINE_multi_string("run", None, run_help, values)
     flags.DEFINE_multi_string(
-        "pretrained", None, "In place of --run: a hub id or a .safetensors file", values
+        "pretrained", None, "In place of --run: a hub id, a .safetensors file or a run folder", values
     )
     flags.DEFINE_string("model", None, MODEL_HELP, values)
 
