@@ -10,7 +10,7 @@ from cnnlab.data import Dataset
 from cnnlab.devices import on_writer
 from cnnlab.errors import DivergedError, ModelError, UsageError
 from cnnlab.files import Location
-from cnnlab.plans.entries import Entry, Model, Optimizer
+from cnnlab.plans.entries import Entry, Model, Optimizer, from_weights
 from cnnlab.plans.fitting import fit
 from cnnlab.plans.matching import check_folder, find_run_folder
 from cnnlab.plans.rows import plan_rows
@@ -31,6 +31,7 @@ def train(
     model: Model | Entry | None = None,
     data: Location | Dataset | None = None,
     *,
+    pretrained: Location | None = None,
     seed: int | None = None,
     recipe: str | Recipe | None = None,
     model_options: Mapping[str, Any] | None = None,
@@ -57,6 +58,8 @@ def train(
         model: a name from `list_models`; a linen module, its class or "file.py:Name"; pretrained weights;
             or an `Entry`.
         data: a `Dataset`, or what `load_dataset` takes; by default mnist_5k.
+        pretrained: weights to start from: a run folder, a hub id or a .safetensors file. `model` is then
+            needed only for a run of your own module, or to name the architecture of a file.
         seed: sets the first weights, the order of the examples and the augmentation; by default 0.
         recipe: a `Recipe`, or a name such as "paper"; by default that of the network's family.
         model_options: for `create_model`, such as {"width": 0.5}, or for your module's constructor.
@@ -88,6 +91,8 @@ def train(
         ('softmax', 5, 7850)
     """
     check_saving(checkpoint_every, tensorboard, has_folder=(workdir, runs_dir) != (None, None))
+    if pretrained is not None:
+        model = from_weights(pretrained, model)
     asked = Entry(
         "all", "", model_options or {}, recipe, recipe_options | {"dtype": dtype}, optimizer, loss, augment
     )
