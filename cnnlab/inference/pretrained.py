@@ -83,6 +83,11 @@ def _find(source: str | os.PathLike, model: str | None) -> _Weights:
     path, config = _locate(source)
     try:
         with safetensors.safe_open(path, "numpy") as file:
+            if (file.metadata() or {}).get("format") == "flax":
+                raise UsageError(
+                    f"{path} holds Flax variables, as `cnnlab export` writes them for other programs. "
+                    "Give the run folder or the hub id that it came from."
+                )
             names = torch_layout.standard_names(file.keys())
             shapes = {name: tuple(file.get_slice(stored).get_shape()) for name, stored in names.items()}
     except (safetensors.SafetensorError, OSError) as error:
