@@ -6,17 +6,14 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 
+from cnnlab import ops
 from cnnlab.errors import check_choice
 from cnnlab.layers.arguments import is_module_class
+from cnnlab.ops.curves import scaled_tanh
 
 Activation = (
     Literal["sigmoid", "tanh", "scaled_tanh", "relu", "softplus", "gelu", "silu"] | Callable[..., Any]
 )
-
-
-def scaled_tanh(x: jax.Array) -> jax.Array:
-    """LeCun's squashing function 1.7159 tanh(2x / 3), scaled so that f(1) = 1 and f(-1) = -1."""
-    return 1.7159 * jnp.tanh(x * (2 / 3))
 
 
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
@@ -38,7 +35,7 @@ def activate(activation: Activation, x: jax.Array) -> jax.Array:
     """
     if isinstance(activation, str):
         check_choice("activation", activation, ACTIVATIONS)
-        return ACTIVATIONS[activation](x)
+        return ops.activate(ACTIVATIONS[activation], x)
     if is_module_class(activation):
         return activation()(x)
-    return activation(x)
+    return ops.activate(activation, x)

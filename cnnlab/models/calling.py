@@ -52,11 +52,26 @@ def with_batch_axis(logits: jax.Array) -> jax.Array:
 
 
 def activations(model: nn.Module, variables: Mapping[str, Any], images: jax.Array) -> dict[str, jax.Array]:
-    """The output of every layer and block in evaluation mode, by path ("inception_3a/conv5").
+    """Runs a network in evaluation mode, and gives the output of every layer and block.
 
-    They come in the order in which they are computed, so a block follows its layers; the order survives
-    `jax.jit`. An activation function is not a layer: "c1" is the value before it. Of a module that is
-    called twice, the first output is kept.
+    An activation function is not a layer: "c1" is the value before it. Of a module that is called twice,
+    the first output is kept.
+
+    Args:
+        model: any linen module.
+        variables: its variables.
+        images: the network's input, NHWC and already normalised.
+
+    Returns:
+        The outputs by path, such as "inception_3a/conv5". They are in the order in which they are computed,
+        so a block follows its layers. The order survives `jax.jit`.
+
+    Example:
+        >>> import jax
+        >>> from cnnlab.models import MLP, activations
+        >>> model, images = MLP(hidden=(4,)), jax.numpy.ones((1, 8, 8, 1))
+        >>> list(activations(model, model.init(jax.random.key(0), images), images))
+        ['hidden1', 'head']
     """
     order: dict[tuple[str, ...], None] = {}
 

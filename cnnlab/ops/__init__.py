@@ -4,7 +4,7 @@ This is the only code that knows the backend. Every function gives the same resu
 """
 
 from cnnlab.ops.backend import is_slow_in_loops, only_native, uses_kernels
-from cnnlab.ops.channelwise import per_channel
+from cnnlab.ops.channelwise import activate, per_channel
 from cnnlab.ops.convolution import conv, local_conv
 from cnnlab.ops.fusion import fused
 from cnnlab.ops.joining import concatenate
@@ -22,6 +22,7 @@ from cnnlab.ops.preparing import prepare
 
 __all__ = [
     "BATCH_AXIS",
+    "activate",
     "batch_is_split",
     "batch_moments",
     "batch_norm",

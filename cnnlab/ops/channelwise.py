@@ -1,20 +1,19 @@
 """Passes over maps with numbers for each channel. A formula is written once, for arrays and for kernels."""
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from cnnlab.ops.backend import suit_kernels
+from cnnlab.ops.curves import RELU, SMOOTH, Curve, Pixels
 from cnnlab.ops.kernels import channelwise
 from cnnlab.ops.kernels.channelwise import Formula
 from cnnlab.ops.kernels.launching import Shape
-from cnnlab.ops.kernels.values import Vector
 from cnnlab.ops.operation import Arrays, Operation, filled
-
-type Pixels = Any  # Whole maps as an array, or some channels of one pixel as a kernel's `Vector`.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +24,12 @@ class Channelwise(Operation):
         return [inputs[0]] * self.formula.outputs + [inputs[0][-1:]] * self.formula.sums
 
     def plain(self, *arrays: jax.Array) -> Arrays:
-        results, outputs = self.formula.function(*arrays), self.formula.outputs
+        maps, numbers, outputs = (
+            arrays[: self.formula.maps],
+            arrays[self.formula.maps :],
+            self.formula.outputs,
+        )
+        results = self.formula.function(*maps, *self.formula.constants(*numbers))
         return [
             *results[:outputs],
             *(terms.reshape(-1, terms.shape[-1]).sum(0) for terms in results[outputs:]),
@@ -35,39 +39,50 @@ class Channelwise(Operation):
         return channelwise.evaluate(self.formula, *arrays)
 
 
-def where_positive(test: Pixels, x: Pixels) -> Pixels:
-    return (test > 0).where(x, 0) if isinstance(test, Vector) else jnp.where(test > 0, x, 0)
-
-
-def rectify(x: Pixels) -> Pixels:
-    return x.at_least(0) if isinstance(x, Vector) else jax.nn.relu(x)
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Finishing(Operation):
-    """An operation that can take on what follows it: the sum with one more input, its last; and a ReLU."""
+    """An operation that can take on what follows it: the sum with one more input, its last; and a curve."""
 
     adds: bool = False
-    relu: bool = False
+    curve: Curve | None = None
+
+    def takes(self, curve: Curve) -> bool:
+        """Whether it can end in this curve. A ReLU's gradient needs only the result, so that always can."""
+        return curve is RELU
 
     def finish(self, y: jax.Array, arrays: Arrays) -> Arrays:
         if self.adds:
             y += arrays[-1]
-        return [rectify(y) if self.relu else y]
+        return [self.curve.value(y) if self.curve else y]
 
 
-# The forms of `Affine`, by whether it adds and whether it rectifies.
-_AFFINE = {
-    (False, False): Formula(lambda x, gain, bias: [x * gain + bias], 1, 1),
-    (False, True): Formula(lambda x, gain, bias: [rectify(x * gain + bias)], 1, 1),
-    (True, False): Formula(lambda x, other, gain, bias: [x * gain + bias + other], 2, 1),
-    (True, True): Formula(lambda x, other, gain, bias: [rectify(x * gain + bias + other)], 2, 1),
-}
+@functools.cache
+def affine_formula(adds: bool, curve: Curve | None) -> Formula:
+    """Takes x, the maps to add if there are any, a gain and a bias."""
+
+    def affine(x: Pixels, *rest: Pixels) -> list[Pixels]:
+        *other, gain, bias = rest
+        y = x * gain + bias + other[0] if adds else x * gain + bias
+        return [curve.value(y) if curve else y]
+
+    return Formula(affine, 1 + adds, 1)
+
+
+@functools.cache
+def _affine_gradient(curve: Curve | None) -> Channelwise:
+    def affine_gradient(dy: Pixels, x: Pixels, gain: Pixels, bias: Pixels) -> list[Pixels]:
+        passed = curve.passed(x * gain + bias, dy) if curve else dy
+        return [passed * gain, passed * x, passed]
+
+    return Channelwise(Formula(affine_gradient, 2, 1, 2))
 
 
 @dataclasses.dataclass(frozen=True)
 class Affine(Finishing):
     """x * gain + bias."""
+
+    def takes(self, curve: Curve) -> bool:
+        return curve is RELU or not self.adds
 
     def shapes(self, *inputs: Shape) -> Sequence[Shape]:
         return inputs[:1]
@@ -78,13 +93,15 @@ class Affine(Finishing):
 
     def generated(self, *arrays: jax.Array) -> Arrays:
         x, gain, bias, *other = arrays
-        return channelwise.evaluate(_AFFINE[self.adds, self.relu], x, *other, gain, bias)
+        return channelwise.evaluate(affine_formula(self.adds, self.curve), x, *other, gain, bias)
 
     def jvp(self, arrays: Arrays, tangents: Sequence[Any]) -> tuple[Arrays, Arrays]:
-        (x, gain), (dx, dgain, dbias, *dother) = arrays[:2], filled(tangents)
-        (y,) = self(*arrays)
-        rest = sum(dother, dx * gain)
-        return [y], [affine_tangent(rest, x, jnp.zeros_like(gain), dgain, dbias, y if self.relu else None)]
+        (x, gain, bias), (dx, dgain, dbias, *dother) = arrays[:3], filled(tangents)
+        (y,), gradient = self(*arrays), _affine_gradient(None if self.adds else self.curve)
+        (dy,) = gradient.transposed([x.shape, x, gain, bias], [dx, dgain, dbias])
+        if self.adds:
+            dy = bias_tangent(dy + dother[0], jnp.zeros_like(bias), y) if self.curve else dy + dother[0]
+        return [y], [dy]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,40 +116,20 @@ class Bias(Finishing):
 
     def generated(self, *arrays: jax.Array) -> Arrays:
         x, bias, *other = arrays
-        return Affine(adds=self.adds, relu=self.relu).generated(x, jnp.ones_like(bias), bias, *other)
+        return Affine(adds=self.adds, curve=self.curve).generated(x, jnp.ones_like(bias), bias, *other)
 
     def jvp(self, arrays: Arrays, tangents: Sequence[Any]) -> tuple[Arrays, Arrays]:
         (y,), (dx, dbias, *dother) = self(*arrays), filled(tangents)
-        return [y], [bias_tangent(sum(dother, dx), dbias, y if self.relu else None)]
-
-
-def _sums(dy: Pixels, x: Pixels, mean: Pixels) -> list[Pixels]:
-    return [dy * (x - mean), dy]
-
-
-def _gated_sums(dy: Pixels, x: Pixels, y: Pixels, mean: Pixels) -> list[Pixels]:
-    passed = where_positive(y, dy)
-    return [passed, *_sums(passed, x, mean)]
+        return [y], [bias_tangent(sum(dother, dx), dbias, y if self.curve else None)]
 
 
 def _gated_total(dy: Pixels, y: Pixels) -> list[Pixels]:
-    passed = where_positive(y, dy)
+    passed = RELU.passed(y, dy)
     return [passed, passed]
 
 
-_SUMS = Channelwise(Formula(_sums, 2, sums=2))
-_GATED_SUMS = Channelwise(Formula(_gated_sums, 3, 1, 2))
 _TOTAL = Channelwise(Formula(lambda dy: [dy], 1, sums=1))
 _GATED_TOTAL = Channelwise(Formula(_gated_total, 2, 1, 1))
-
-
-def affine_tangent(
-    rest: jax.Array, x: jax.Array, mean: jax.Array, dgain: jax.Array, dbias: jax.Array, y: jax.Array | None
-) -> jax.Array:
-    """rest + (x - mean) * dgain + dbias. Given the result `y` of a ReLU, only where that is positive."""
-    if y is None:
-        return rest + _SUMS.transposed([x.shape, x, mean], [dgain, dbias])[0]
-    return _GATED_SUMS.transposed([x.shape, x, y, mean], [rest, dgain, dbias])[0]
 
 
 def bias_tangent(rest: jax.Array, dbias: jax.Array, y: jax.Array | None) -> jax.Array:
@@ -140,6 +137,38 @@ def bias_tangent(rest: jax.Array, dbias: jax.Array, y: jax.Array | None) -> jax.
     if y is None:
         return rest + _TOTAL.transposed([rest.shape], [dbias])[0]
     return _GATED_TOTAL.transposed([rest.shape, y], [rest, dbias])[0]
+
+
+@functools.cache
+def _curve_formulas(curve: Curve) -> tuple[Formula, Formula]:
+    """Those of its value and of its gradient."""
+    return Formula(lambda x: [curve.value(x)], 1, 1), Formula(lambda dy, x: [curve.passed(x, dy)], 2, 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Activation(Operation):
+    curve: Curve
+
+    def shapes(self, *inputs: Shape) -> Sequence[Shape]:
+        return inputs
+
+    def plain(self, *arrays: jax.Array) -> Arrays:
+        return [self.curve.value(*arrays)]
+
+    def generated(self, *arrays: jax.Array) -> Arrays:
+        return channelwise.evaluate(_curve_formulas(self.curve)[0], *arrays)
+
+    def jvp(self, arrays: Arrays, tangents: Sequence[Any]) -> tuple[Arrays, Arrays]:
+        (x,), gradient = arrays, Channelwise(_curve_formulas(self.curve)[1])
+        return self(x), gradient.transposed([x.shape, x], tangents)
+
+
+def activate(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
+    """function(x). On NHWC maps a kernel computes it, if it is one of the usual smooth activations."""
+    for curve in SMOOTH:
+        if curve.plain is function and jnp.ndim(x) == 4 and suit_kernels(x):
+            return Activation(curve)(x)[0].astype(x.dtype)
+    return function(x)
 
 
 def per_channel(x: jax.Array, bias: jax.Array, gain: jax.Array | None = None) -> jax.Array:

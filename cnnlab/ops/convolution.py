@@ -13,6 +13,7 @@ from jax.interpreters import ad
 
 from cnnlab.ops.backend import fits, suit_kernels
 from cnnlab.ops.channelwise import Finishing, bias_tangent
+from cnnlab.ops.curves import RELU
 from cnnlab.ops.kernels import convolution as kernels
 from cnnlab.ops.kernels.geometry import Axis, Geometry
 from cnnlab.ops.kernels.launching import Shape
@@ -109,7 +110,7 @@ class Convolution(_Sliding, Finishing):
     def with_packed(self, scheme: Scheme, x: jax.Array, packed: jax.Array, *rest: jax.Array) -> jax.Array:
         """The result, from a kernel that is already packed. It can be neither differentiated nor exported."""
         bias, other = rest[0] if self.biased else None, rest[-1] if self.adds else None
-        return kernels.convolve(self.shape, scheme, x, packed, bias, other, self.relu)
+        return kernels.convolve(self.shape, scheme, x, packed, bias, other, self.curve is RELU)
 
     def jvp(self, arrays: Arrays, tangents: Sequence[Any]) -> tuple[Arrays, Arrays]:
         (x, kernel), (dx, dkernel), bare = arrays[:2], tangents[:2], Convolution(self.shape, self.dtype)
@@ -120,9 +121,9 @@ class Convolution(_Sliding, Finishing):
         if self.adds and not isinstance(tangents[-1], ad.Zero):
             terms.append(tangents[-1])
         dy = functools.reduce(lax.add, terms) if terms else jnp.zeros_like(y)
-        if self.biased or self.relu:
+        if self.biased or self.curve:
             dbias = filled(tangents[2:3])[0] if self.biased else jnp.zeros(y.shape[-1], y.dtype)
-            dy = bias_tangent(dy, dbias, y if self.relu else None)
+            dy = bias_tangent(dy, dbias, y if self.curve else None)
         return [y], [dy]
 
     def transpose(self, cotangents: Arrays, arrays: Sequence[Any]) -> Sequence[jax.Array | None]:

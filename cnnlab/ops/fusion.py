@@ -1,7 +1,7 @@
 """Rewrites a traced network so that it makes fewer passes over memory.
 
-A bias, a frozen BatchNorm, a shortcut and a ReLU join the kernel before them, if nothing else reads that
-kernel's result. `lax`'s pools become cnnlab's. Models are written without a thought of either.
+A bias, a frozen BatchNorm, a shortcut and an activation join the kernel before them, if nothing else reads
+that kernel's result. `lax`'s pools become cnnlab's. Models are written without a thought of either.
 """
 
 import collections
@@ -17,8 +17,9 @@ from jax.extend import source_info_util
 from jax.extend.core import Literal, primitives
 
 from cnnlab.ops.backend import holds, suit_kernels, uses_kernels
-from cnnlab.ops.channelwise import Affine, Bias, Finishing
+from cnnlab.ops.channelwise import Activation, Affine, Bias, Finishing
 from cnnlab.ops.convolution import Convolution
+from cnnlab.ops.curves import RELU, Curve
 from cnnlab.ops.pooling import pool
 
 _POOLS = lax.reduce_window_max_p, lax.reduce_window_sum_p
@@ -80,15 +81,16 @@ def _result(value: Any) -> Any:
 
 def _is_open(value: Any) -> bool:
     """Whether a sum can still join this value's operation."""
-    return isinstance(value, _Waiting) and not (value.operation.adds or value.operation.relu)
+    return isinstance(value, _Waiting) and not (value.operation.adds or value.operation.curve)
 
 
 def _join(equation: Any, inputs: list[Any]) -> _Waiting | None:
     """The equation as part of the operation that gives one of its inputs, if it can be."""
     if not any(isinstance(value, _Waiting) for value in inputs):
         return None
-    if _is_relu(equation):
-        return inputs[0].extended(relu=True)
+    if curve := _curve_of(equation):
+        last = inputs[0].operation
+        return inputs[0].extended(curve=curve) if not last.curve and last.takes(curve) else None
     if equation.primitive is lax.add_p and equation.invars[0].aval.shape == equation.invars[1].aval.shape:
         for value, other in inputs, inputs[::-1]:
             if _is_open(value):
@@ -111,6 +113,13 @@ def _is_bias(equation: Any) -> bool:
     """Whether a sum adds one number for each channel, as `nn.Conv` does."""
     maps, added = (variable.aval.shape for variable in equation.invars)
     return added == (1, 1, 1, maps[-1])
+
+
+def _curve_of(equation: Any) -> Curve | None:
+    operation = equation.params.get("operation")
+    if isinstance(operation, Activation):
+        return operation.curve
+    return RELU if _is_relu(equation) else None
 
 
 def _is_relu(equation: Any) -> bool:

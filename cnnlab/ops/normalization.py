@@ -8,22 +8,17 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from cnnlab.ops.backend import suit_kernels
-from cnnlab.ops.channelwise import (
-    Affine,
-    Channelwise,
-    Finishing,
-    Pixels,
-    affine_tangent,
-    per_channel,
-    where_positive,
-)
+from cnnlab.ops.channelwise import Channelwise, Finishing, affine_formula, per_channel
+from cnnlab.ops.curves import RELU, Curve, Pixels
 from cnnlab.ops.kernels import response
 from cnnlab.ops.kernels.channelwise import Formula
 from cnnlab.ops.kernels.launching import Shape
 from cnnlab.ops.kernels.response import Response
+from cnnlab.ops.kernels.values import Vector
 from cnnlab.ops.operation import Arrays, Operation, filled
 
 # The name of the device axis. Under a `pmap` or `vmap` with this name, statistics cover all shards.
@@ -44,7 +39,16 @@ def is_bound(axis_name: Any) -> bool:
     return True
 
 
-_MOMENTS = Channelwise(Formula(lambda x: [x, x * x], 1, sums=2))
+_MOMENTS = Channelwise(Formula(lambda x, share: [x * share, x * share * x], 1, sums=2))
+
+
+def _for_each_channel(x: jax.Array, number: float) -> np.ndarray:
+    return np.full(x.shape[-1:], number, np.float32)
+
+
+def _share(x: jax.Array) -> np.ndarray:
+    """That of one pixel in a mean."""
+    return _for_each_channel(x, 1 / math.prod(x.shape[:-1]))
 
 
 @jax.jit
@@ -52,7 +56,7 @@ def batch_moments(x: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Float32 mean and biased variance per channel, over all devices where `BATCH_AXIS` is bound."""
     x, axes = x.astype(jnp.promote_types(x.dtype, jnp.float32)), range(x.ndim - 1)
     if suit_kernels(x):
-        moments = [total / math.prod(x.shape[:-1]) for total in _MOMENTS(x)]
+        moments = list(_MOMENTS(x, _share(x)))
     else:
         moments = [x.mean(axes), (x * x).mean(axes)]
     mean, square = lax.pmean(moments, BATCH_AXIS) if batch_is_split() else moments
@@ -63,7 +67,7 @@ def normalize(
     x: jax.Array, mean: jax.Array, variance: jax.Array, scale: jax.Array, bias: jax.Array, epsilon: float
 ) -> jax.Array:
     """(x - mean) / sqrt(variance + epsilon) * scale + bias per channel, in the precision of `x`."""
-    gain, shift = _coefficients(mean, variance, scale, bias, epsilon)
+    gain, shift = jax.jit(_coefficients)(mean, variance, scale, bias, epsilon)
     return per_channel(x, shift, gain)
 
 
@@ -77,93 +81,100 @@ def batch_norm(
         and scale.shape == bias.shape == mean.shape
         and suit_kernels(x, scale, bias)
     ):
-        (y,) = _BatchNorm(epsilon, batch_is_split())(x, mean, variance, scale, bias)
+        (y,) = _BatchNorm(batch_is_split())(x, mean, variance, scale, bias, _for_each_channel(x, epsilon))
         return y.astype(x.dtype), mean, variance
     return normalize(x, mean, variance, scale, bias, epsilon), mean, variance
 
 
-@jax.jit
-def _coefficients(
-    mean: jax.Array, variance: jax.Array, scale: jax.Array, bias: jax.Array, epsilon: float
-) -> tuple[jax.Array, jax.Array]:
-    gain = scale * lax.rsqrt(variance + epsilon)
-    return gain, bias - mean * gain
+def _inverse_root(x: Pixels) -> Pixels:
+    return x.like(1) / x.sqrt() if isinstance(x, Vector) else lax.rsqrt(x)
 
 
-def _back(dy: Pixels, x: Pixels, slope: Pixels, offset: Pixels, mean: Pixels, gain: Pixels) -> list[Pixels]:
-    return [dy * gain + ((x - mean) * slope + offset)]
+def _coefficients(mean: Pixels, variance: Pixels, scale: Pixels, bias: Pixels, epsilon: Any) -> list[Pixels]:
+    """The gain and the shift."""
+    gain = scale * _inverse_root(variance + epsilon)
+    return [gain, bias - mean * gain]
 
 
-def _rectified_back(
-    dy: Pixels, x: Pixels, slope: Pixels, offset: Pixels, mean: Pixels, gain: Pixels, shift: Pixels
+@functools.cache
+def _forward(adds: bool, curve: Curve | None) -> Channelwise:
+    return Channelwise(affine_formula(adds, curve)._replace(constants=_coefficients))
+
+
+def _sum_constants(
+    mean: Pixels, variance: Pixels, scale: Pixels, bias: Pixels, epsilon: Pixels
 ) -> list[Pixels]:
-    return _back(where_positive(x * gain + shift, dy), x, slope, offset, mean, gain)
+    return [*_coefficients(mean, variance, scale, bias, epsilon), mean, _inverse_root(variance + epsilon)]
 
 
-def _rectified_sums(dy: Pixels, x: Pixels, mean: Pixels, gain: Pixels, shift: Pixels) -> list[Pixels]:
-    passed = where_positive(x * gain + shift, dy)
-    return [passed * (x - mean), passed]
+def _back_constants(dscale: Pixels, dbias: Pixels, share: Pixels, *numbers: Pixels) -> list[Pixels]:
+    gain, shift, mean, inverse = _sum_constants(*numbers)
+    return [gain, shift, mean, dscale * (gain * inverse * share), dbias * (gain * share)]
 
 
-_BACK = Channelwise(Formula(_back, 2, 1))
-_RECTIFIED_BACK = Channelwise(Formula(_rectified_back, 2, 1))
-_RECTIFIED_SUMS = Channelwise(Formula(_rectified_sums, 2, sums=2))
+@functools.cache
+def _backward(curve: Curve | None) -> tuple[Channelwise, Channelwise]:
+    """Two passes: for the gradients of the scale and the bias, and from those for that of x.
+
+    The curve's slope is computed again in each, which is cheaper than to keep it.
+    """
+
+    def sums(
+        dy: Pixels, x: Pixels, gain: Pixels, shift: Pixels, mean: Pixels, inverse: Pixels
+    ) -> list[Pixels]:
+        passed = curve.passed(x * gain + shift, dy) if curve else dy
+        return [passed * ((x - mean) * inverse), passed]
+
+    def back(dy: Pixels, x: Pixels, *constants: Pixels) -> list[Pixels]:
+        gain, shift, mean, slope, offset = constants
+        passed = curve.passed(x * gain + shift, dy) if curve else dy
+        return [passed * gain - ((x - mean) * slope + offset)]
+
+    return (
+        Channelwise(Formula(sums, 2, sums=2, constants=_sum_constants)),
+        Channelwise(Formula(back, 2, outputs=1, constants=_back_constants)),
+    )
+
+
+def _gated_sums(dy: Pixels, x: Pixels, y: Pixels, *constants: Pixels) -> list[Pixels]:
+    passed, (*_, mean, inverse) = RELU.passed(y, dy), constants
+    return [passed, passed * ((x - mean) * inverse), passed]
+
+
+_GATED_SUMS = Channelwise(Formula(_gated_sums, 3, 1, 2, _sum_constants))
 
 
 @dataclasses.dataclass(frozen=True)
 class _BatchNorm(Finishing):
-    """`normalize`, where the mean and the variance are those of `x`."""
+    """Takes the arguments of `normalize`, where the mean and the variance are those of `x`."""
 
-    epsilon: float
     is_split: bool
+
+    def takes(self, curve: Curve) -> bool:
+        return curve is RELU or not self.adds
 
     def shapes(self, *inputs: Shape) -> Sequence[Shape]:
         return inputs[:1]
 
     def plain(self, *arrays: jax.Array) -> Arrays:
-        return Affine(adds=self.adds, relu=self.relu).plain(*self._affine_inputs(arrays))
+        return _forward(self.adds, self.curve).plain(arrays[0], *arrays[6:], *arrays[1:6])
 
     def generated(self, *arrays: jax.Array) -> Arrays:
-        return Affine(adds=self.adds, relu=self.relu).generated(*self._affine_inputs(arrays))
-
-    def _affine_inputs(self, arrays: Arrays) -> Arrays:
-        return arrays[0], *_coefficients(*arrays[1:5], self.epsilon), *arrays[5:]
+        return _forward(self.adds, self.curve).generated(arrays[0], *arrays[6:], *arrays[1:6])
 
     def jvp(self, arrays: Arrays, tangents: Sequence[Any]) -> tuple[Arrays, Arrays]:
         """The moments' tangents are derived anew from that of `x`, so that one kernel gives its gradient."""
-        x, gain, shift, *other = self._affine_inputs(arrays)
-        (mean, variance), (dx, dscale, dbias, *dother) = arrays[1:3], filled([tangents[0], *tangents[3:]])
-        (y,) = Affine(adds=self.adds, relu=self.relu)(x, gain, shift, *other)
-        # A ReLU's gate is cheaper to compute again from x than to read from y, unless something was added.
-        gates_from_x = self.relu and not self.adds
-        arguments: list[Any] = [x.shape, x, mean.shape, mean.shape, mean, gain]
-        if gates_from_x:
-            rest, *sums = _RECTIFIED_BACK.transposed([*arguments, shift], [dx])
-        else:
-            rest, *sums = _BACK.transposed(arguments, [dx])
+        (y,), x, numbers = self(*arrays), arrays[0], arrays[1:6]
+        dx, dscale, dbias, *dother = filled([tangents[0], *tangents[3:5], *tangents[6:]])
+        sums, back = _backward(None if self.adds else self.curve)
+        channels = x.shape[-1:]
+        rest, *by_moments = back.transposed([x.shape, x, channels, channels, _share(x), *numbers], [dx])
         if self.is_split:
-            sums = lax.pmean(sums, BATCH_AXIS)
-        count = math.prod(x.shape[:-1])
-        dgain, dshift = _coefficient_tangents(variance + self.epsilon, gain, count, *sums, dscale, dbias)
-        if gates_from_x:
-            return [y], [
-                rest + _RECTIFIED_SUMS.transposed([x.shape, x, mean, gain, shift], [dgain, dshift])[0]
-            ]
-        return [y], [affine_tangent(sum(dother, rest), x, mean, dgain, dshift, y if self.relu else None)]
-
-
-@functools.partial(jax.jit, static_argnums=2)
-def _coefficient_tangents(
-    variance: jax.Array,
-    gain: jax.Array,
-    count: int,
-    moment: jax.Array,
-    total: jax.Array,
-    dscale: jax.Array,
-    dbias: jax.Array,
-) -> tuple[jax.Array, jax.Array]:
-    """Those of y = (x - mean) * gain + bias, given the sums of (x - mean) * dx and of dx."""
-    return dscale * lax.rsqrt(variance) - moment * (gain / (variance * count)), dbias - total * (gain / count)
+            by_moments = lax.pmean(by_moments, BATCH_AXIS)
+        totals, rest = [dscale + by_moments[0], dbias + by_moments[1]], sum(dother, rest)
+        if self.adds and self.curve:
+            return [y], _GATED_SUMS.transposed([x.shape, x, y, *numbers], [rest, *totals])
+        return [y], [rest + sums.transposed([x.shape, x, *numbers], totals)[0]]
 
 
 def local_response_norm(

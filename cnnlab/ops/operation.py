@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+from jax.typing import ArrayLike
 
 from cnnlab.ops.kernels.launching import Shape
 
@@ -53,7 +54,7 @@ class Operation:
         """The results for each index of the mapped axes, stacked."""
         return jax.vmap(self.plain, tuple(axes))(*arrays)
 
-    def transposed(self, arguments: Sequence[jax.Array | Shape], tangents: Arrays) -> Arrays:
+    def transposed(self, arguments: Sequence[ArrayLike | Shape], tangents: Arrays) -> Arrays:
         """The linear map whose transpose is this operation, applied to one tangent for each of its results.
 
         In `arguments` a shape stands for an input in which the operation is linear. A `jvp` that is written

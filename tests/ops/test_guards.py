@@ -98,6 +98,8 @@ def check_convolution(random, monkeypatch):
     else:
         axes = [random_axis(random, width(random, 12), width(random, 5), 3) for _ in range(2)]
     shape = Geometry(width(random, 12), *axes, width(random, 450), width(random), width(random, 4))
+    if random.random() < 0.3:  # So few maps that pixels are joined.
+        shape = shape._replace(channels=width(random, 10), features=width(random, 10), groups=1)
     while shape.pixels * shape.taps * shape.input_pitch > 2e6:
         shape = shape._replace(images=1, channels=shape.channels // 2 + 1)
     monkeypatch.setattr(convolution, "choose_scheme", lambda _: scheme)
@@ -129,6 +131,8 @@ def check_convolution(random, monkeypatch):
 def check_pools(random, _):
     window, channels = [(1, 1), (2, 2), (3, 3), (2, 5)][random.integers(4)], width(random, 70)
     axes = [random_axis(random, side, width(random, 4), random.choice([0, side - 1])) for side in window]
+    if random.random() < 0.3:  # Tiles, which have kernels of their own.
+        axes = [random_axis(random, side, side, 0) for side in window]
     shape = Geometry(width(random, 12), *axes, channels, channels)
     x, dy = draw(random, shape.input_shape, shape.output_shape)
     x = x.round()  # For ties.

@@ -23,6 +23,9 @@ def block(weights, x):
     y = ops.max_pool(ops.local_response_norm(y, alpha=0.1), 3, 2, 1)
     y = jax.nn.relu(ops.per_channel(ops.per_channel(ops.conv(y, first / 8, 1, 1), bias), bias, scale) + y)
     y = jax.nn.relu(ops.per_channel(ops.mean_pool(y, 2, 2), bias, scale))
+    y = ops.activate(jax.nn.gelu, ops.batch_norm(y, scale, bias, 1e-5)[0])
+    y = ops.activate(jax.nn.silu, ops.activate(jnp.tanh, ops.per_channel(y, bias, scale)))
+    y = jax.nn.relu(ops.per_channel(y, bias, scale) + y)
     return jnp.sin(ops.concatenate([ops.batch_norm(y, scale, bias, 1e-5)[0], y[..., :3]])).sum()
 
 
@@ -122,8 +125,10 @@ def test_an_export_may_leave_the_batch_open():
         lambda x: ops.max_pool(x, 3, 2),
         lambda x: ops.mean_pool(x, 2, 2),
         ops.local_response_norm,
+        lambda x: ops.activate(jnp.tanh, x),
+        lambda x: ops.activate(jax.nn.sigmoid, x),
     ],
-    ids=["winograd", "direct", "batch norm", "max-pool", "mean pool", "response"],
+    ids=["winograd", "direct", "batch norm", "max-pool", "mean pool", "response", "tanh", "sigmoid"],
 )
 def test_a_nan_reaches_every_output_that_depends_on_it(function, target):
     x = X.copy()

@@ -1,64 +1,92 @@
 """One pass over maps, with numbers and sums for each channel: all that batch normalisation needs."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 
+from cnnlab.ops.kernels import host
 from cnnlab.ops.kernels.code import Code, Variable
-from cnnlab.ops.kernels.launching import Work, launch, parts
-from cnnlab.ops.kernels.sharing import add_parts
+from cnnlab.ops.kernels.launching import Work, launch, parts, round_up
+from cnnlab.ops.kernels.products import Rows
+from cnnlab.ops.kernels.sharing import add_parts_of_each
 from cnnlab.ops.kernels.values import Int, Pointer, Size
 
 MOST_ITEMS = 32  # It fixes the order of the sums, so it does not follow the cores.
 FEWEST_FLOATS = 2**14  # Of an item.
+LONGEST_ROW = 1024  # Of several pixels, in floats.
 AHEAD = 1024  # How many floats ahead memory is fetched.
 
 
+def _as_they_are(*numbers: Any) -> Sequence[Any]:
+    return numbers
+
+
 class Formula(NamedTuple):
-    """`function` takes pixels of `maps` maps, and then numbers for each channel.
+    """`function` takes pixels of `maps` maps, and then constants for each channel.
 
     It gives the pixels of `outputs` maps, and then `sums` terms, each to be summed for its channel.
+    `constants` makes the constants from the numbers that are given for each channel, and no more than those.
     """
 
     function: Callable[..., Sequence[Any]]
     maps: int
     outputs: int = 0
     sums: int = 0
+    constants: Callable[..., Sequence[Any]] = _as_they_are
 
 
 class _Sizes(NamedTuple):
-    pixels: Size
+    """The maps are cut into `rows` of `width` floats: so many pixels that they fill whole vectors."""
+
     channels: Size
+    rows: Size
+    width: Size
     share: Size
     block: Size
 
 
 def evaluate(formula: Formula, *arrays: jax.Array) -> list[jax.Array]:
-    shape, size = arrays[0].shape, arrays[0].size
-    pixels, channels = size // shape[-1], shape[-1]
-    share = parts(pixels, min(MOST_ITEMS, parts(size, FEWEST_FLOATS)))
-    items, sizes = parts(pixels, share), _Sizes(pixels, channels, share, max(4, min(16, 512 // channels)))
-    outputs = [shape] * formula.outputs + [(items, formula.sums, channels)] * min(formula.sums, 1)
-    work = Work(items, size * (formula.maps + formula.outputs) / 4, formula.sums * (channels + 16))
+    shape, size, lanes = arrays[0].shape, arrays[0].size, host.target().lanes
+    channels = shape[-1]
+    width = channels * math.gcd(size // channels, lanes // math.gcd(channels, lanes))
+    if width > LONGEST_ROW:
+        width = channels
+    rows = size // width
+    share = parts(rows, min(MOST_ITEMS, parts(size, FEWEST_FLOATS)))
+    items, sizes = parts(rows, share), _Sizes(channels, rows, width, share, max(4, min(16, 512 // width)))
+    outputs = [shape] * formula.outputs + [(items, channels)] * formula.sums
+    scratch = (formula.sums + len(arrays) - formula.maps) * round_up(width, lanes)
+    work = Work(items, size * (formula.maps + formula.outputs) / 4, scratch)
     results = launch(_channelwise, work, sizes, arrays, outputs, formula=formula)
-    return [*results[: formula.outputs], *(add_parts(results[-1]) if formula.sums else ())]
+    return [*results[: formula.outputs], *add_parts_of_each(results[formula.outputs :])]
 
 
 def _channelwise(
-    code: Code, item: Int, totals: Pointer, sizes: _Sizes, *buffers: Pointer, formula: Formula
+    code: Code, item: Int, scratch: Pointer, sizes: _Sizes, *buffers: Pointer, formula: Formula
 ) -> None:
-    first_output = len(buffers) - formula.outputs - min(formula.sums, 1)
+    first_sum = len(buffers) - formula.sums
+    first_output = first_sum - formula.outputs
     sources, numbers = buffers[: formula.maps], buffers[formula.maps : first_output]
-    targets = buffers[first_output : first_output + formula.outputs]
-    channels, start = sizes.channels, item * sizes.share
-    pitch, ahead = parts(channels, code.lanes) * code.lanes, (sizes.block * channels).at_least(AHEAD)
-    code.clear(totals, formula.sums * pitch)
-    for first, count in code.blocks(start, (start + sizes.share).at_most(sizes.pixels), sizes.block):
-        for channel, mask in code.vectors(channels):
-            constants = [(each + channel).load(mask) for each in numbers]
+    targets, channels, width = buffers[first_output:first_sum], sizes.channels, sizes.width
+    totals = Rows(scratch, round_up(width, code.lanes))
+    table = Rows(totals.at(formula.sums), totals.pitch)
+    code.clear(totals.data, formula.sums * totals.pitch)
+    for channel, mask in code.vectors(channels):
+        constants = formula.constants(*((each + channel).load(mask) for each in numbers))
+        assert len(constants) <= len(numbers)
+        for pixel in code.range(0, width, channels):
+            for index, constant in enumerate(constants):
+                table.at(index, pixel + channel).store(constant, mask)
+
+    start = item * sizes.share
+    ahead = (sizes.block * width).at_least(AHEAD)
+    for first, count in code.blocks(start, (start + sizes.share).at_most(sizes.rows), sizes.block):
+        for column, mask in code.vectors(width):
+            constants = [table.at(index, column).load(mask) for index in range(len(constants))]
             sums = [Variable(code.vector(0)) for _ in range(formula.sums)]
-            for place in code.range(first * channels + channel, (first + count) * channels, channels):
+            for place in code.range(first * width + column, (first + count) * width, width):
                 for each in *sources, *targets:
                     (each + (place + ahead)).prefetch()
                 results = formula.function(*((each + place).load(mask) for each in sources), *constants)
@@ -67,9 +95,12 @@ def _channelwise(
                 for total, term in zip(sums, results[formula.outputs :], strict=True):
                     total.value += term
             for index, total in enumerate(sums):
-                slot = totals + (index * pitch + channel)
+                slot = totals.at(index, column)
                 slot.store(slot.load() + total.value)
-    for index in range(formula.sums):
-        row = buffers[-1] + (item * formula.sums + index) * channels
+
+    for index, result in enumerate(buffers[first_sum:]):
         for channel, mask in code.vectors(channels):
-            (row + channel).store((totals + (index * pitch + channel)).load(), mask)
+            total = Variable(code.vector(0))
+            for pixel in code.range(0, width, channels):
+                total.value += totals.at(index, pixel + channel).load(mask)
+            Rows(result, channels).at(item, channel).store(total.value, mask)

@@ -73,15 +73,17 @@ class Code:
         one = self.emit(kind, f"insertelement {kind(self, 'poison')}, {scalar}, i32 0")
         return self.emit(kind, f"shufflevector {one}, {one}, {Indices(self, 'zeroinitializer')}")
 
+    def indices(self, number: Size) -> Indices:
+        """The number, in every lane."""
+        return self.splat(Indices, self.emit(Int32, f"trunc {self.integer(number)} to i32"))
+
+    def lane_numbers(self, first: Size) -> Indices:
+        lanes = ", ".join(f"i32 {lane}" for lane in range(self.lanes))
+        return self.indices(first) + Indices(self, f"<{lanes}>")
+
     def mask(self, length: Size, first: Size = 0) -> Mask:
         """The lanes for which 0 <= first + lane < length. The length must not be negative."""
-        start, stop = (
-            self.splat(Indices, self.emit(Int32, f"trunc {self.integer(number)} to i32"))
-            for number in (first, length)
-        )
-        lanes = ", ".join(f"i32 {lane}" for lane in range(self.lanes))
-        places = self.emit(Indices, f"add {start}, <{lanes}>")
-        return self.emit(Mask, f"icmp ult {places}, {stop.name}")
+        return self.lane_numbers(first).is_index_of(self.indices(length))
 
     def symbol(self, name: str) -> Pointer:
         """The address of a function that is already compiled."""
@@ -135,7 +137,11 @@ class Code:
         if self.target.has_cheap_masks:
             for offset in self.range(0, length, self.lanes):
                 yield offset, self.mask(length, offset)
-            return
+        else:
+            yield from self.whole_vectors(length)
+
+    def whole_vectors(self, length: Int) -> Iterator[tuple[Int, Mask | None]]:
+        """The same with a mask for the rest alone. That is twice the code, but faster on cached memory."""
         whole = length - length % self.lanes
         for offset in self.range(0, whole, self.lanes):
             yield offset, None

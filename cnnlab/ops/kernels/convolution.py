@@ -1,55 +1,63 @@
 """Chooses between Winograd's and the direct method, for a convolution and for its two gradients."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 
-from cnnlab.ops.kernels import direct, host, weights, winograd
-from cnnlab.ops.kernels.geometry import Axis, Geometry
+from cnnlab.ops.kernels import direct, host, pointwise, weights, winograd
+from cnnlab.ops.kernels.geometry import Geometry
 from cnnlab.ops.kernels.transforms import COPY, Scheme
 from cnnlab.ops.kernels.weights import Panels
+from cnnlab.ops.kernels.widening import Widening
 
 SCHEMES = Scheme(2, 3), Scheme(4, 3), Scheme(2, 5), Scheme(4, 5)
-FEWEST_CHANNELS = 5  # Winograd's method transforms whole vectors, however few of their lanes are used.
+FEWEST_CHANNELS = 4  # With fewer, Winograd's transforms cost more than they save.
 # The cycles that a transformed weight costs: to read it from memory, and to make it as well.
 READING, PACKING = 0.4, 1.0
 
 
 def choose_scheme(shape: Geometry, is_packed: bool = False) -> Scheme:
     """The cheapest scheme, or `COPY` for the direct method. `is_packed` says that the weights are ready."""
-    per_point = shape.channels * shape.output_pitch * (READING if is_packed else PACKING)
-    costs = {COPY: direct.cycles(shape) + shape.taps * per_point}
-    for scheme in SCHEMES if shape.channels >= FEWEST_CHANNELS else ():
-        if all((axis.window, axis.stride) == (scheme.window, 1) for axis in (shape.rows, shape.columns)):
-            costs[scheme] = winograd.cycles(shape, scheme) + scheme.points * per_point
-    return min(costs, key=costs.__getitem__)
+    if shape.channels < FEWEST_CHANNELS:
+        return COPY
+    schemes = [COPY, *(scheme for scheme in SCHEMES if _suits(shape, scheme))]
+    per_weight = READING if is_packed else PACKING
+    return min(schemes, key=lambda scheme: _cycles(_widen(shape, scheme).wide, scheme, per_weight))
 
 
-def panels_for(shape: Geometry, scheme: Scheme) -> Panels:
+def _suits(shape: Geometry, scheme: Scheme) -> bool:
+    return all((axis.window, axis.stride) == (scheme.window, 1) for axis in (shape.rows, shape.columns))
+
+
+def _cycles(shape: Geometry, scheme: Scheme, per_weight: float = PACKING) -> float:
+    per_point = shape.channels * shape.output_pitch * per_weight
+    if scheme == COPY:
+        return direct.cycles(shape) + shape.taps * per_point
+    return winograd.cycles(shape, scheme) + scheme.points * per_point
+
+
+def _widen(shape: Geometry, scheme: Scheme) -> Widening:
+    """The cheapest way to fill the vectors, if the maps are too few for that."""
+    most = host.target().lanes // (shape.features if scheme == COPY else min(shape.channels, shape.features))
+    if shape.groups > 1 or shape.is_pointwise():
+        most = 1
+    counts = [count for count in range(2, most + 1) if shape.columns.outputs % count == 0]
+    if scheme == COPY:
+        choices = [Widening.of_outputs(shape, count) for count in counts]
+    else:
+        choices = [Widening.of_both(shape, count) for count in counts if shape.columns.size % count == 0]
+        choices = [choice for choice in choices if _suits(choice.wide, scheme)]
+    return min([Widening(shape, shape), *choices], key=lambda choice: _cycles(choice.wide, scheme))
+
+
+def _panels(shape: Geometry, scheme: Scheme) -> Panels:
     if scheme == COPY:
         return direct.forward_panels(shape)
     return Panels.of(shape.groups, scheme.points, shape.channels, shape.features)
 
 
-def _widened(shape: Geometry) -> tuple[Geometry, int]:
-    """With few features, some neighbouring outputs count as one, so as to fill a vector. Gives how many."""
-    axis, most = shape.columns, host.target().lanes // shape.features
-    count = max((n for n in range(1, min(most, axis.window) + 1) if axis.outputs % n == 0), default=1)
-    if shape.groups > 1:
-        return shape, 1
-    window = axis.window + (count - 1) * axis.stride
-    columns = Axis(axis.size, window, count * axis.stride, axis.before, axis.outputs // count)
-    return shape._replace(columns=columns, features=count * shape.features), count
-
-
 def pack(shape: Geometry, scheme: Scheme, kernel: jax.Array) -> jax.Array:
-    wide, count = _widened(shape)
-    if scheme == COPY and count > 1:
-        shifts = [(n * shape.columns.stride, (count - 1 - n) * shape.columns.stride) for n in range(count)]
-        kernel = jnp.concatenate([jnp.pad(kernel, [(0, 0), each, (0, 0), (0, 0)]) for each in shifts], -1)
-        shape = wide
-    return weights.pack(kernel, panels_for(shape, scheme), scheme, is_backward=False)
+    widening = _widen(shape, scheme)
+    return weights.pack(widening.spread(kernel), _panels(widening.wide, scheme), scheme, is_backward=False)
 
 
 def convolve(
@@ -61,33 +69,45 @@ def convolve(
     other: jax.Array | None = None,
     relu: bool = False,
 ) -> jax.Array:
+    widening = _widen(shape, scheme)
+    if bias is not None:
+        bias = jnp.tile(bias, widening.count)
+    return _convolve(widening.wide, scheme, x, packed, bias, other, relu).reshape(shape.output_shape)
+
+
+def _convolve(
+    shape: Geometry,
+    scheme: Scheme,
+    x: jax.Array,
+    packed: jax.Array,
+    bias: jax.Array | None = None,
+    other: jax.Array | None = None,
+    relu: bool = False,
+) -> jax.Array:
     if bias is None:
         bias = jnp.zeros(shape.output_pitch, jnp.float32)
     if scheme == COPY:
-        wide, count = _widened(shape)
-        return direct.convolve(wide, x, packed, jnp.tile(bias, count), other, relu).reshape(
-            shape.output_shape
-        )
+        return direct.convolve(shape, x, packed, bias, other, relu)
     return winograd.convolve(shape, scheme, x, packed, bias, other, relu)
 
 
 def input_gradient(shape: Geometry, kernel: jax.Array, dy: jax.Array) -> jax.Array:
-    if shape.rows.stride == shape.columns.stride == 1:  # Then it is a convolution too.
-        back = shape.reversed()
-        scheme = choose_scheme(back) if choose_scheme(shape) != COPY else COPY
-        if scheme != COPY or shape.is_pointwise():
-            packed = weights.pack(kernel, panels_for(back, scheme), scheme, is_backward=True)
-            return convolve(back, scheme, dy, packed)
-    packed = weights.pack(kernel, direct.backward_panels(shape), COPY, is_backward=True)
-    return direct.input_gradient(shape, dy, packed)
+    scheme = choose_scheme(shape)
+    widening = _widen(shape, scheme)
+    wide, kernel = widening.wide, widening.spread(kernel)
+    if scheme != COPY or shape.is_pointwise():  # Then it is a convolution too.
+        back = wide.reversed()
+        packed = weights.pack(kernel, _panels(back, scheme), scheme, is_backward=True)
+        return _convolve(back, scheme, dy, packed).reshape(shape.input_shape)
+    packed = weights.pack(kernel, direct.backward_panels(wide), COPY, is_backward=True)
+    return direct.input_gradient(wide, dy, packed)
 
 
 def kernel_gradient(shape: Geometry, x: jax.Array, dy: jax.Array) -> jax.Array:
+    if shape.is_pointwise():
+        return pointwise.kernel_gradient(shape, x, dy)
     scheme = choose_scheme(shape)
-    if scheme != COPY:
-        return winograd.kernel_gradient(shape, scheme, x, dy)
-    (wide, count), axis = _widened(shape), shape.columns
-    shifted = jnp.split(direct.kernel_gradient(wide, x, dy), count, -1)
-    return functools.reduce(
-        jnp.add, (each[:, n * axis.stride :][:, : axis.window] for n, each in enumerate(shifted))
-    )
+    widening = _widen(shape, scheme)
+    if scheme == COPY:
+        return widening.collect(direct.kernel_gradient(widening.wide, x, dy))
+    return widening.collect(winograd.kernel_gradient(widening.wide, scheme, x, dy))

@@ -7,7 +7,7 @@ import jax
 from cnnlab.ops.kernels import host
 from cnnlab.ops.kernels.code import Code, Variable
 from cnnlab.ops.kernels.compiler import call
-from cnnlab.ops.kernels.geometry import Axis, Geometry
+from cnnlab.ops.kernels.geometry import Geometry
 from cnnlab.ops.kernels.launching import Work, even_part, launch, parts, round_up, unravel
 from cnnlab.ops.kernels.products import LINE, Finish, Rows, Streams, copy_rows, multiply, panel_width, turns
 from cnnlab.ops.kernels.sharing import ITEMS_PER_CORE, Pieces, Shares, add_parts
@@ -67,7 +67,7 @@ def _move_patches(
     is_whole = channels.equals(pitch)
     runs = is_whole.where(code.integer(1), columns.window)
     length = is_whole.where(channels * columns.window, channels)
-    done = Variable(code.integer(0))
+    done, step = Variable(code.integer(0)), columns.stride * pitch
     for index in code.until(done, count):
         image, row, column = unravel(first + index, rows.outputs, columns.outputs)
         stretch = (columns.outputs - column).at_most(count - index).at_most(STRETCH)
@@ -80,14 +80,16 @@ def _move_patches(
                 for offset in code.range(0, length, code.lanes):
                     place = Variable((column * columns.stride - columns.before + run) * pitch + offset)
                     patch = Variable(patches.at(index, (i * runs + run) * length + offset))
-                    in_run = code.mask(length, offset)
+                    in_run, lanes = code.mask(length, offset), Variable(code.lane_numbers(place.value))
+                    end, advance = code.indices(inside), code.indices(step)
                     for _ in code.range(0, stretch):
-                        pixel, mask = line + place.value, in_run & code.mask(inside, place.value)
+                        pixel, mask = line + place.value, in_run & lanes.value.is_index_of(end)
                         if adds:
                             pixel.store(pixel.load(mask) + patch.value.load(mask), mask)
                         else:  # The next run overwrites what this one stores past its end.
                             patch.value.store(pixel.load(mask))
-                        place.value += columns.stride * pitch
+                        place.value += step
+                        lanes.value += advance
                         patch.value += patches.pitch
 
 
@@ -219,10 +221,6 @@ class _Gradient(NamedTuple):
 
 
 def kernel_gradient(shape: Geometry, x: jax.Array, dy: jax.Array) -> jax.Array:
-    if shape.is_pointwise():  # All the pixels are one row, and so are copied in long stretches.
-        shape = shape._replace(
-            images=1, rows=Axis(1, 1, 1, 0, 1), columns=Axis(shape.pixels, 1, 1, 0, shape.pixels)
-        )
     pieces = Pieces.of(shape, shape.pixels, 96, max(LINE, 384 // shape.taps), 256)
     depth, wide = shape.taps * min(pieces.channels, shape.channels), pieces.features
     pitches, rounds = (_patch_pitch(depth), _patch_pitch(wide)), turns(depth, pieces.block, wide)

@@ -5,17 +5,15 @@ its rank and its dimensions.
 """
 
 import ctypes
-import mmap
 from typing import NamedTuple
 
 from cnnlab.ops.kernels import abi
 from cnnlab.ops.kernels.code import Code, Variable
 from cnnlab.ops.kernels.compiler import call
+from cnnlab.ops.kernels.memory import ask_for_huge_pages, thread_scratch
 from cnnlab.ops.kernels.values import Flag, Int, Int32, Pointer, Size, Value
 
-LINE = 64  # Bytes in a line of the cache.
-LARGE = 2**22  # Bytes from which an output is worth huge pages, as in NumPy.
-HUGE_PAGES = 14  # Linux's MADV_HUGEPAGE.
+LARGE = 2**19  # Bytes from which an output is worth huge pages.
 FLUSH_DENORMALS = 0x9FC0  # The floating-point mode in which XLA's own code runs.
 
 
@@ -80,18 +78,13 @@ def _add_atomically(place: Pointer, amount: Size) -> Int:
     return place.code.emit(Int, f"atomicrmw add {place}, {place.code.integer(amount)} acq_rel")
 
 
-def _allocate(code: Code, size: Int) -> Pointer:
-    return code.call_c("malloc", size, result=Pointer)
-
-
 def _release(job: Pointer) -> None:
     with job.code.when(_add_atomically(job.word(HOLDERS), -1).equals(1)):
         job.code.call_c("free", job)
 
 
-def work(code: Code, job: Pointer, memory: Pointer) -> None:
+def work(code: Code, job: Pointer, scratch: Pointer) -> None:
     """Takes items until none is left. Whoever ends the last one tells XLA, so no thread ever waits."""
-    scratch = memory + (code.integer(LINE) - memory.address() % LINE) // 4
     modes = code.stack("[2 x i32]")
     code.call_c("llvm.x86.sse.stmxcsr", modes)
     (modes + 1).write(Int32(code, str(FLUSH_DENORMALS)))
@@ -101,7 +94,6 @@ def work(code: Code, job: Pointer, memory: Pointer) -> None:
         code.call_c(job.word(KERNEL).read(Pointer), item, scratch, job.word(ARGUMENTS), result=Pointer)
         taken.value, done.value = _add_atomically(job.word(NEXT_ITEM), 1), done.value + 1
     code.call_c("llvm.x86.sse.ldmxcsr", modes)
-    code.call_c("free", memory)
     is_last = _add_atomically(job.word(ITEMS_LEFT), done.value * -1).equals(done.value) & (done.value > 0)
     api, future = job.word(API).read(Pointer), job.word(FUTURE).read(Pointer)
     _release(job)
@@ -111,11 +103,11 @@ def work(code: Code, job: Pointer, memory: Pointer) -> None:
 
 def help_out(code: Code, job: Pointer) -> None:
     """A task for XLA's threads. Without memory it leaves the items to the others."""
-    memory = _allocate(code, job.word(SCRATCH).read(Int))
-    with code.when(memory.address().equals(0)):
+    scratch = call(code, thread_scratch, job.word(SCRATCH).read(Int))
+    with code.when(scratch.address().equals(0)):
         _release(job)
         code.leave()
-    call(code, work, job, memory)
+    call(code, work, job, scratch)
 
 
 def handle(
@@ -131,12 +123,11 @@ def handle(
     numbers = _checked_numbers(code, frame, counts)
     header = Header(*(numbers.word(index).read(Int) for index in range(len(Header._fields))))
 
-    scratch = header.scratch * 4 + LINE
-    job, memory = _allocate(code, (sizes + inputs + outputs + ARGUMENTS) * 8), _allocate(code, scratch)
-    has_failed = job.address().equals(0) | memory.address().equals(0)
+    scratch = call(code, thread_scratch, header.scratch)
+    job = code.call_c("malloc", (sizes + inputs + outputs + ARGUMENTS) * 8, result=Pointer)
+    has_failed = job.address().equals(0) | scratch.address().equals(0)
     with code.when(has_failed):
         code.call_c("free", job)
-        code.call_c("free", memory)
     _refuse(api, has_failed, "is out of memory", "RESOURCE_EXHAUSTED")
     for index in code.range(0, sizes):
         job.word(index + ARGUMENTS).write(numbers.word(index + len(header)).read(Int))
@@ -152,7 +143,7 @@ def handle(
     workers = threads.read(Int).at_most(header.most_workers).at_least(1)
     zero = code.integer(0)
     words = {NEXT_ITEM: zero, ITEMS_LEFT: header.items, HOLDERS: workers, ITEMS: header.items}
-    for word, value in {**words, SCRATCH: scratch, KERNEL: kernel, API: api, FUTURE: zero}.items():
+    for word, value in {**words, SCRATCH: header.scratch, KERNEL: kernel, API: api, FUTURE: zero}.items():
         job.word(word).write(value)
     with code.when(workers > 1):
         future = _xla(api, "Future_Create", future=0)[1].address("future")
@@ -162,7 +153,7 @@ def handle(
         error, _ = _xla(api, "ThreadPool_Schedule", ctx=context, task=helper, data=job)
         with code.when(_has_failed(api, error)):
             _release(job)
-    call(code, work, job, memory)
+    call(code, work, job, scratch)
 
 
 def _ask_for_huge_pages(code: Code, buffer: Struct) -> None:
@@ -171,9 +162,7 @@ def _ask_for_huge_pages(code: Code, buffer: Struct) -> None:
     for axis in code.range(0, buffer.number("rank")):
         size.value *= buffer.address("dims").word(axis).read(Int)
     with code.when(size.value > LARGE):
-        start = buffer.address("data").address()
-        before, advice = start % mmap.PAGESIZE, Int32(code, str(HUGE_PAGES))
-        code.call_c("madvise", start - before, size.value + before, advice, result=Int32)
+        ask_for_huge_pages(buffer.address("data"), size.value)
 
 
 def _has_failed(api: Pointer, error: Pointer) -> Flag:

@@ -1,7 +1,9 @@
 """The largest value or the sum of each window, and their gradients. Every window must touch the map."""
 
 import functools
+import itertools
 import math
+import operator
 from collections.abc import Iterator
 
 import jax
@@ -26,21 +28,32 @@ def max_pool(shape: Geometry, x: jax.Array) -> jax.Array:
 
 def max_pool_gradient(shape: Geometry, x: jax.Array, dy: jax.Array) -> jax.Array:
     """Of equal values the first gets the gradient, as in `lax`."""
-    axes, work = (shape.rows, shape.columns), Work(shape.images, 2 * _cycles(shape))
-    tiles = all(a.before == 0 and a.window == a.stride and a.outputs * a.stride == a.size for a in axes)
-    constants = {"window": shape.kernel_shape[:2], "tiles": tiles}
+    work = Work(shape.images, 2 * _cycles(shape))
+    constants = {"window": shape.kernel_shape[:2], "tiles": _tiles(shape)}
     return launch(_max_pool_gradient, work, shape, [x, dy], [shape.input_shape], **constants)[0]
 
 
 def sum_pool(shape: Geometry, x: jax.Array) -> jax.Array:
-    work = Work(shape.images * _bands(shape), _cycles(shape))
-    return launch(_sum_pool, work, (shape, _bands(shape)), [x], [shape.output_shape])[0]
+    work, sizes = Work(shape.images * _bands(shape), _cycles(shape)), (shape, _bands(shape))
+    if _are_pairs(shape):
+        return launch(_sum_of_pairs, work, sizes, [x], [shape.output_shape])[0]
+    return launch(_sum_pool, work, sizes, [x], [shape.output_shape])[0]
 
 
 def sum_pool_gradient(shape: Geometry, dy: jax.Array) -> jax.Array:
-    return launch(
-        _sum_pool_gradient, Work(shape.images, 2 * _cycles(shape)), shape, [dy], [shape.input_shape]
-    )[0]
+    kernel = _sum_of_pairs_gradient if _are_pairs(shape) else _sum_pool_gradient
+    return launch(kernel, Work(shape.images, 2 * _cycles(shape)), shape, [dy], [shape.input_shape])[0]
+
+
+def _tiles(shape: Geometry) -> bool:
+    """Whether the windows lie side by side inside the map. They may leave some of it over at the ends."""
+    axes = shape.rows, shape.columns
+    return all(a.before == 0 and a.window == a.stride and a.outputs * a.stride <= a.size for a in axes)
+
+
+def _are_pairs(shape: Geometry) -> bool:
+    """Whether the windows are 2x2 tiles, as those of most sums are."""
+    return _tiles(shape) and shape.kernel_shape[:2] == (2, 2)
 
 
 def _bands(shape: Geometry) -> int:
@@ -97,6 +110,14 @@ def _clear_image(code: Code, shape: Geometry, dx: Pointer, image: Int) -> None:
     code.clear(dx + image * size, size)
 
 
+def _clear_left_over(code: Code, shape: Geometry, dx: Pointer, image: Int) -> None:
+    """Clears the last columns and rows, which no tile covers."""
+    high, wide = (axis.outputs * axis.stride for axis in (shape.rows, shape.columns))
+    for row in code.range(0, shape.rows.size):
+        covered = (row < high).where(wide, 0)
+        code.clear(dx + _pixel(shape, image, row, covered), (shape.columns.size - covered) * shape.channels)
+
+
 def _max_pool(
     code: Code,
     item: Int,
@@ -110,9 +131,12 @@ def _max_pool(
     shape, bands = sizes
     for image, row, column, output in _outputs(code, shape, item, bands):
         taps = _taps(shape, image, row, column, window)
-        for channel, mask in code.vectors(shape.channels):
-            largest = functools.reduce(Vector.maximum, _load_window(x + channel, taps, mask, window[1]))
-            (y + (output + channel)).store(largest, mask)
+        for channel, mask in code.whole_vectors(shape.channels):
+            values = _load_window(x + channel, taps, mask, window[1])
+            pairs = itertools.batched(values, 2, strict=False)
+            has_nan = functools.reduce(operator.or_, (pair[0].either_is_nan(pair[-1]) for pair in pairs))
+            largest = functools.reduce(Vector.at_least, values)
+            (y + (output + channel)).store(has_nan.where(code.vector(math.nan), largest), mask)
 
 
 def _max_pool_gradient(
@@ -127,12 +151,14 @@ def _max_pool_gradient(
     window: tuple[int, int],
     tiles: bool,
 ) -> None:
-    """If the windows tile the map, each pixel is written once and nothing has to be cleared or added."""
-    if not tiles:
+    """If the windows tile the map, each pixel is written once and nothing has to be added."""
+    if tiles:
+        _clear_left_over(code, shape, dx, item)
+    else:
         _clear_image(code, shape, dx, item)
     for image, row, column, output in _outputs(code, shape, item, code.integer(1)):
         taps = _taps(shape, image, row, column, window)
-        for channel, mask in code.vectors(shape.channels):
+        for channel, mask in code.whole_vectors(shape.channels):
             values = _load_window(x + channel, taps, mask, window[1])
             largest, left = functools.reduce(Vector.at_least, values), (dy + (output + channel)).load(mask)
             for tap, value in zip(taps, values, strict=True):
@@ -144,11 +170,34 @@ def _max_pool_gradient(
 def _sum_pool(code: Code, item: Int, _: Pointer, sizes: tuple[Geometry, Int], x: Pointer, y: Pointer) -> None:
     shape, bands = sizes
     for image, row, column, output in _outputs(code, shape, item, bands):
-        for channel, mask in code.vectors(shape.channels):
+        for channel, mask in code.whole_vectors(shape.channels):
             total = Variable(code.vector(0))
             for pixel in _inside(code, shape, image, row, column):
                 total.value += (x + (pixel + channel)).load(mask)
             (y + (output + channel)).store(total.value, mask)
+
+
+def _sum_of_pairs(
+    code: Code, item: Int, _: Pointer, sizes: tuple[Geometry, Int], x: Pointer, y: Pointer
+) -> None:
+    shape, bands = sizes
+    for image, row, column, output in _outputs(code, shape, item, bands):
+        taps = _taps(shape, image, row, column, (2, 2))
+        for channel, mask in code.whole_vectors(shape.channels):
+            total = functools.reduce(operator.add, _load_window(x + channel, taps, mask, 2))
+            (y + (output + channel)).store(total, mask)
+
+
+def _sum_of_pairs_gradient(
+    code: Code, item: Int, _: Pointer, shape: Geometry, dy: Pointer, dx: Pointer
+) -> None:
+    _clear_left_over(code, shape, dx, item)
+    for image, row, column, output in _outputs(code, shape, item, code.integer(1)):
+        taps = _taps(shape, image, row, column, (2, 2))
+        for channel, mask in code.whole_vectors(shape.channels):
+            gradient = (dy + (output + channel)).load(mask)
+            for tap in taps:
+                (dx + (tap + channel)).store(gradient, mask)
 
 
 def _sum_pool_gradient(code: Code, item: Int, _: Pointer, shape: Geometry, dy: Pointer, dx: Pointer) -> None:
@@ -164,7 +213,7 @@ def _sum_pool_gradient(code: Code, item: Int, _: Pointer, shape: Geometry, dy: P
         row_range = holders(rows, row)
         for column in code.range(0, columns.size):
             column_range, pixel = holders(columns, column), _pixel(shape, item, row, column)
-            for channel, mask in code.vectors(shape.channels):
+            for channel, mask in code.whole_vectors(shape.channels):
                 total = Variable(code.vector(0))
                 for i in code.range(*row_range):
                     for j in code.range(*column_range):

@@ -56,17 +56,21 @@ def turns(rows: int, depth: int, columns: int) -> int:
     )
 
 
+# The words of a stream. It runs to END, and then skips to the next row's run, PITCH further and LENGTH long.
+CURSOR, STEP, END, PITCH, LENGTH = STREAM = range(5)
+
+
 class Streams:
     """Memory for products to prefetch. Without this, waiting for memory and computing would alternate.
 
-    Each stream advances by its step, in floats, at every turn. The table holds their count and then, for
-    each, its cursor and its step.
+    Each stream advances by its step, in floats, at every turn. The table holds their count, and then each.
     """
 
     def __init__(self, code: Code, steps: Sequence[Int], *starts: Pointer) -> None:
-        self.table, count = code.stack(f"[{1 + 2 * len(steps)} x i64]"), code.integer(0)
+        self.table, count = code.stack(f"[{1 + len(STREAM) * len(steps)} x i64]"), code.integer(0)
         for index, step in enumerate(steps):
-            self.table.word(2 + 2 * index).write(step)
+            self._word(index, STEP).write(step)
+            self._word(index, END).write(code.integer(2**63 - 1))
             count = step.equals(0).where(count, index + 1)
         self.table.write(count)
         self.start(0, *starts)
@@ -74,7 +78,17 @@ class Streams:
     def start(self, first: int, *cursors: Pointer) -> None:
         """Sets the cursors of the streams from number `first` on."""
         for index, cursor in enumerate(cursors, first):
-            self.table.word(1 + 2 * index).write(cursor)
+            self._word(index, CURSOR).write(cursor)
+
+    def start_rows(self, index: int, rows: Rows, length: Int) -> None:
+        """Sets a stream to the first `length` floats of each row."""
+        self.start(index, rows.data)
+        with length.code.when(length < rows.pitch):
+            for word, value in (END, rows.data + length), (PITCH, rows.pitch), (LENGTH, length):
+                self._word(index, word).write(value)
+
+    def _word(self, index: int, word: int) -> Pointer:
+        return self.table.word(1 + len(STREAM) * index + word)
 
 
 def multiply(
@@ -150,11 +164,16 @@ def _product(
 
 
 def _prefetch(code: Code, table: Pointer) -> None:
-    for index in code.range(1, 2 * table.read(Int), 2):
-        cursor, step = table.word(index).read(Pointer), table.word(index + 1).read(Int)
+    for index in code.range(1, len(STREAM) * table.read(Int), len(STREAM)):
+        stream = table.word(index)
+        cursor, step = stream.word(CURSOR).read(Pointer), stream.word(STEP).read(Int)
         for offset in code.range(0, step, LINE):
             (cursor + offset).prefetch()
-        table.word(index).write(cursor + step)
+        stream.word(CURSOR).write(cursor + step)
+        with code.when((cursor + step).address() > stream.word(END).read(Int) - 1):
+            end = stream.word(END).read(Pointer) + stream.word(PITCH).read(Int)
+            stream.word(END).write(end)
+            stream.word(CURSOR).write(end + stream.word(LENGTH).read(Int) * -1)
 
 
 def copy_rows(code: Code, target: Rows, source: Rows, rows: Size, columns: Int) -> None:

@@ -1,6 +1,7 @@
 """How convolutions are divided into items. A unit is a tile, or a pixel of the output."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -119,17 +120,24 @@ class _Parts(NamedTuple):
 
 def add_parts(stacked: jax.Array) -> jax.Array:
     """The sum along the first axis, in order."""
-    if len(stacked) == 1:
-        return stacked.reshape(stacked.shape[1:])
-    sizes = _Parts(len(stacked), stacked.size // len(stacked))
-    work = Work(parts(sizes.length, sizes.share), stacked.size / 4)
-    return launch(_add_parts, work, sizes, [stacked], [stacked.shape[1:]])[0]
+    return add_parts_of_each([stacked])[0]
 
 
-def _add_parts(code: Code, item: Int, _: Pointer, sizes: _Parts, stacked: Pointer, total: Pointer) -> None:
-    first = item * sizes.share
-    for offset, mask in code.vectors((sizes.length - first).at_most(sizes.share)):
-        result = Variable(code.vector(0))
-        for part in code.range(0, sizes.terms):
-            result.value += (stacked + (part * sizes.length + first + offset)).load(mask)
-        (total + (first + offset)).store(result.value, mask)
+def add_parts_of_each(stacks: Sequence[jax.Array]) -> Sequence[jax.Array]:
+    """`add_parts` of arrays of one shape, in one call."""
+    if all(len(stacked) == 1 for stacked in stacks):
+        return [stacked.reshape(stacked.shape[1:]) for stacked in stacks]
+    terms, *shape = stacks[0].shape
+    sizes = _Parts(terms, math.prod(shape))
+    work = Work(parts(sizes.length, sizes.share), len(stacks) * stacks[0].size / 4)
+    return launch(_add_parts, work, sizes, stacks, [tuple(shape)] * len(stacks))
+
+
+def _add_parts(code: Code, item: Int, _: Pointer, sizes: _Parts, *buffers: Pointer) -> None:
+    first, count = item * sizes.share, len(buffers) // 2
+    for stacked, total in zip(buffers[:count], buffers[count:], strict=True):
+        for offset, mask in code.vectors((sizes.length - first).at_most(sizes.share)):
+            result = Variable(code.vector(0))
+            for part in code.range(0, sizes.terms):
+                result.value += (stacked + (part * sizes.length + first + offset)).load(mask)
+            (total + (first + offset)).store(result.value, mask)

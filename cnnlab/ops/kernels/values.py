@@ -148,9 +148,21 @@ class Vector(Value):
         """A NaN stays."""
         return (self < floor).where(self.like(floor), self)
 
-    def maximum(self, other: Self) -> Self:
-        """NaN if either is."""
-        return self.code.call_c(f"llvm.maximum.v{self.code.lanes}f32", self, other, result=type(self))
+    def at_most(self, ceiling: Self | float) -> Self:
+        """A NaN stays."""
+        return (self > ceiling).where(self.like(ceiling), self)
+
+    def magnitude(self) -> Self:
+        return self.code.call_c(f"llvm.fabs.v{self.code.lanes}f32", self, result=type(self))
+
+    def shifted_left(self, places: int) -> Self:
+        """The floats whose bits are these, shifted."""
+        bits = self.code.emit(Indices, f"bitcast {self} to {Indices(self.code, '').type}")
+        shifted = self.code.emit(Indices, f"shl {bits}, splat (i32 {places})")
+        return self.code.emit(type(self), f"bitcast {shifted} to {self.type}")
+
+    def either_is_nan(self, other: Self) -> Mask:
+        return self._compare("uno", other)
 
     def sqrt(self) -> Self:
         return self.code.call_c(f"llvm.sqrt.v{self.code.lanes}f32", self, result=type(self))
@@ -173,6 +185,13 @@ class Indices(Value):
     """An integer for each lane, from which masks are made."""
 
     kind = "<{lanes} x i32>"
+
+    def __add__(self, other: Self) -> Self:
+        return self._binary("add", other)
+
+    def is_index_of(self, length: Self) -> Mask:
+        """Whether 0 <= self < length."""
+        return self.code.emit(Mask, f"icmp ult {self}, {length.name}")
 
 
 class Pointer(Value):

@@ -1,0 +1,56 @@
+"""The gradient of a 1x1 convolution's weights: a plain product, which reads the input where it lies."""
+
+from typing import NamedTuple
+
+import jax
+
+from cnnlab.ops.kernels.code import Code
+from cnnlab.ops.kernels.compiler import call
+from cnnlab.ops.kernels.geometry import Geometry
+from cnnlab.ops.kernels.launching import Work, launch, parts
+from cnnlab.ops.kernels.products import LINE, Rows, Streams, copy_rows, multiply, panel_width, turns
+from cnnlab.ops.kernels.sharing import Pieces, add_parts
+from cnnlab.ops.kernels.values import Int, Pointer, Size
+
+
+class _Sizes(NamedTuple):
+    shape: Geometry
+    pieces: Pieces
+    width: Size
+    steps: tuple[Size, Size]
+
+
+def kernel_gradient(shape: Geometry, x: jax.Array, dy: jax.Array) -> jax.Array:
+    pieces = Pieces.of(shape, shape.pixels, 128 if shape.features > 64 else 64, 256, 256)
+    width = panel_width(pieces.features)
+    lengths = min(pieces.channels, shape.channels), min(pieces.features, shape.features)
+    rounds = turns(lengths[0], pieces.block, lengths[1])
+    steps = parts(pieces.block * lengths[0], rounds), parts(pieces.block * lengths[1], rounds)
+    scratch = (pieces.block + parts(pieces.features, width) * pieces.channels) * width
+    work = Work(pieces.items(shape), shape.pixels * shape.channels * parts(shape.output_pitch, LINE), scratch)
+    sizes = _Sizes(shape, pieces, width, steps)
+    return add_parts(*launch(_pointwise_gradient, work, sizes, [x, dy], [pieces.shape(shape)]))
+
+
+def _pointwise_gradient(
+    code: Code, item: Int, scratch: Pointer, sizes: _Sizes, x: Pointer, dy: Pointer, dw: Pointer
+) -> None:
+    shape, pieces, piece = sizes.shape, sizes.pieces, sizes.pieces.locate(item, sizes.shape)
+    inputs, outputs = Rows(x + piece.input, shape.input_pitch), Rows(dy + piece.output, shape.output_pitch)
+    panel, upcoming = Rows(scratch, sizes.width), Streams(code, sizes.steps)
+
+    def sums(column: Int) -> Rows:
+        """They lie panel by panel."""
+        return Rows(panel.at(pieces.block, column * piece.channels), sizes.width)
+
+    code.clear(sums(code.integer(0)).data, parts(piece.features, sizes.width) * sizes.width * piece.channels)
+    for first, count in code.blocks(piece.start, piece.stop, pieces.block):
+        upcoming.start_rows(0, Rows(inputs.at(first + count), inputs.pitch), piece.channels)
+        upcoming.start_rows(1, Rows(outputs.at(first + count), outputs.pitch), piece.features)
+        for column, width in code.blocks(0, piece.features, sizes.width):
+            call(code, copy_rows, panel, Rows(outputs.at(first, column), outputs.pitch), count, width)
+            left, out = (Rows(inputs.at(first), 1), inputs.pitch), sums(column)
+            multiply(code, out, left, panel, (piece.channels, count, width), upcoming, out)
+    for column, width in code.blocks(0, piece.features, sizes.width):
+        target = Rows(dw + (piece.weights + column), shape.output_pitch)
+        call(code, copy_rows, target, sums(column), piece.channels, width)
