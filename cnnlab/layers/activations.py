@@ -9,10 +9,11 @@ import jax.numpy as jnp
 from cnnlab import ops
 from cnnlab.errors import check_choice
 from cnnlab.layers.arguments import is_module_class
-from cnnlab.ops.curves import scaled_tanh
+from cnnlab.ops.curves import exact_gelu, scaled_tanh
 
 Activation = (
-    Literal["sigmoid", "tanh", "scaled_tanh", "relu", "softplus", "gelu", "silu"] | Callable[..., Any]
+    Literal["sigmoid", "tanh", "scaled_tanh", "relu", "softplus", "gelu", "exact_gelu", "silu"]
+    | Callable[..., Any]
 )
 
 
@@ -23,15 +24,24 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "relu": jax.nn.relu,
     "softplus": jax.nn.softplus,
     "gelu": jax.nn.gelu,
+    "exact_gelu": exact_gelu,
     "silu": jax.nn.silu,
 }
 
 
 def activate(activation: Activation, x: jax.Array) -> jax.Array:
-    """Applies a name of `ACTIVATIONS`, a function of the maps, or a new module of a class such as `nn.PReLU`.
+    """Applies an activation function.
 
-    >>> activate("relu", jnp.array([-1.0, 2.0])).tolist()
-    [0.0, 2.0]
+    Args:
+        activation: "sigmoid", "tanh", "scaled_tanh", "relu", "softplus", "gelu" or "silu"; a function of the
+            maps; or a module class such as `nn.PReLU`, of which a new layer is made.
+        x: any array.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from cnnlab.layers import activate
+        >>> activate("relu", jnp.array([-1.0, 2.0])).tolist()
+        [0.0, 2.0]
     """
     if isinstance(activation, str):
         check_choice("activation", activation, ACTIVATIONS)

@@ -17,10 +17,26 @@ lecun_normal = nn.initializers.variance_scaling(1.0, "fan_in", "normal")
 
 
 class Conv(nn.Module):
-    """A 2-D convolution with the parameter tree of `nn.Conv`, run by `ops.conv`.
+    """A 2-D convolution of NHWC maps, with the parameter tree of `nn.Conv`.
 
-    One number as `kernel_size` means a square. `unit_bias` gives every output unit a bias of its own, as
-    the networks of 1989 had, in place of one per map.
+    Args:
+        features: the number of output maps.
+        kernel_size: (height, width), or one number for a square.
+        strides: the step between windows, likewise.
+        padding: "SAME", "VALID", a number of pixels on every side, or ((top, bottom), (left, right)).
+        feature_group_count: splits the maps into this many groups, which are not connected to each other.
+        use_bias: whether to add a bias.
+        unit_bias: gives every output unit a bias of its own, as the networks of 1989 had, not one per map.
+        dtype: the precision of the computation; by default that of the maps and the kernel.
+        kernel_init: draws the first kernel.
+        bias_init: draws the first bias.
+
+    Example:
+        >>> import jax
+        >>> from cnnlab.layers import Conv
+        >>> maps = jax.numpy.ones((1, 8, 8, 3))
+        >>> Conv(16, 3, strides=2).init_with_output(jax.random.key(0), maps)[0].shape
+        (1, 4, 4, 16)
     """
 
     features: int
@@ -46,6 +62,7 @@ class Conv(nn.Module):
         return self.add_bias(y, self.param("bias", self.bias_init, shape, jnp.float32))
 
     def add_bias(self, y: jax.Array, bias: jax.Array) -> jax.Array:
+        """The maps plus the bias of each map, or of each unit."""
         return y + bias.astype(y.dtype) if self.unit_bias else ops.per_channel(y, bias)
 
     def make_kernel(self, x: jax.Array) -> jax.Array:
@@ -57,6 +74,7 @@ class Conv(nn.Module):
         return self.param("kernel", self.kernel_init, shape, jnp.float32)
 
     def correlate(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
+        """Slides the kernel over the maps."""
         return ops.conv(x, kernel, self.strides, self.padding, self.feature_group_count)
 
 
@@ -65,6 +83,16 @@ class TableConv(Conv):
 
     The kernel parameter is [height, width, links], in the table's order. A cut link has no weight at
     all, so no gradient, decay or optimiser state can bring it back.
+
+    Args:
+        table: for each output map, the numbers of the input maps that it reads.
+
+    Example:
+        >>> import jax
+        >>> from cnnlab.layers import TableConv
+        >>> maps = jax.numpy.ones((1, 8, 8, 3))
+        >>> TableConv(2, 3, table=((0, 1), (1, 2))).init_with_output(jax.random.key(0), maps)[0].shape
+        (1, 8, 8, 2)
     """
 
     table: tuple[tuple[int, ...], ...] = ()
@@ -96,6 +124,13 @@ class LocalConv(Conv):
     """Local connections without weight sharing: every unit has weights and a bias of its own.
 
     The kernel parameter is [rows, columns, height, width, channels, features].
+
+    Example:
+        >>> import jax
+        >>> from cnnlab.layers import LocalConv
+        >>> maps = jax.numpy.ones((1, 8, 8, 3))
+        >>> LocalConv(2, 3, padding=0).init_with_output(jax.random.key(0), maps)[0].shape
+        (1, 6, 6, 2)
     """
 
     unit_bias: bool = True

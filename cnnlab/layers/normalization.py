@@ -25,8 +25,19 @@ class BatchNorm(nn.Module):
     """Batch normalisation with the variables of `nn.BatchNorm`, in the precision of its input.
 
     In a pmap over `ops.BATCH_AXIS` the statistics are those of the whole batch; anywhere else, those of
-    the array at hand. `momentum` is the share of the old running value that stays, so the default 0.9 is
-    PyTorch's 0.1.
+    the array at hand.
+
+    Args:
+        use_running_average: true in evaluation and false in training. It may be given to the call instead.
+        momentum: the share of the old running value that stays, so the default 0.9 is PyTorch's 0.1.
+        epsilon: is added to the variance.
+
+    Example:
+        >>> import jax
+        >>> from cnnlab.layers import BatchNorm
+        >>> maps = jax.numpy.ones((1, 8, 8, 3))
+        >>> BatchNorm(use_running_average=True).init_with_output(jax.random.key(0), maps)[0].shape
+        (1, 8, 8, 3)
     """
 
     use_running_average: bool | None = None
@@ -55,6 +66,19 @@ class LocalResponseNorm(nn.Module):
 
     The defaults are the AlexNet paper's. Caffe and PyTorch take the mean for the sum: divide their alpha
     by `size`.
+
+    Args:
+        size: the number of channels in the sum, centred on the one that is normalised.
+        alpha: the weight of the sum.
+        beta: the exponent.
+        k: the offset.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from cnnlab.layers import LocalResponseNorm
+        >>> maps = jnp.ones((1, 1, 1, 1))
+        >>> LocalResponseNorm(size=1, alpha=1.0, beta=1.0, k=1.0).apply({}, maps).round(3).item()
+        0.5
     """
 
     size: int = 5
@@ -84,6 +108,17 @@ def normalize(normalization: Normalization, x: jax.Array, train: bool, name: str
       x: NHWC maps.
       train: whether to use the statistics of the batch, and update the running ones.
       name: the layer's name; by default Flax numbers it.
+
+    Example:
+        >>> import flax.linen as nn
+        >>> import jax
+        >>> from cnnlab.layers import normalize
+        >>> class Block(nn.Module):
+        ...     @nn.compact
+        ...     def __call__(self, x, train):
+        ...         return normalize("batch", x, train, name="norm")
+        >>> sorted(Block().init(jax.random.key(0), jax.numpy.ones((1, 8, 8, 3)), train=False))
+        ['batch_stats', 'params']
     """
     if isinstance(normalization, str):
         check_choice("normalization", normalization, ["none", *NORMALIZATIONS])

@@ -12,7 +12,14 @@ from cnnlab import ops
 
 
 class Pool(nn.Module):
-    """A square window that slides over each map. `ceil` keeps a last, partial window, as Caffe does."""
+    """A square window that slides over each map.
+
+    Args:
+        window: the side of the square.
+        stride: the step between windows.
+        padding: the pixels added on every side. They count neither for a maximum nor for a mean.
+        ceil: keeps a last, partial window, as Caffe does.
+    """
 
     window: int = 2
     stride: int = 2
@@ -21,28 +28,63 @@ class Pool(nn.Module):
 
 
 class MaxPool(Pool):
-    """The largest value of each window."""
+    """The largest value of each window.
+
+    Example:
+        >>> import jax
+        >>> from cnnlab.layers import MaxPool
+        >>> maps = jax.numpy.ones((1, 8, 8, 3))
+        >>> MaxPool(3, 2, ceil=True).init_with_output(jax.random.key(0), maps)[0].shape
+        (1, 4, 4, 3)
+    """
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return ops.max_pool(x, self.window, self.stride, self.padding, self.ceil)
 
 
 class MeanPool(Pool):
-    """The mean of each window, over the pixels that lie inside the map."""
+    """The mean of each window, over the pixels that lie inside the map.
+
+    Example:
+        >>> import jax
+        >>> from cnnlab.layers import MeanPool
+        >>> maps = jax.numpy.ones((1, 8, 8, 3))
+        >>> MeanPool().init_with_output(jax.random.key(0), maps)[0].shape
+        (1, 4, 4, 3)
+    """
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return ops.mean_pool(x, self.window, self.stride, self.padding, self.ceil)
 
 
 class GlobalMeanPool(nn.Module):
-    """The mean of each whole map: [N, H, W, C] -> [N, C]."""
+    """The mean of each whole map: [N, H, W, C] -> [N, C].
+
+    Example:
+        >>> import jax
+        >>> from cnnlab.layers import GlobalMeanPool
+        >>> maps = jax.numpy.ones((1, 8, 8, 3))
+        >>> GlobalMeanPool().init_with_output(jax.random.key(0), maps)[0].shape
+        (1, 3)
+    """
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return ops.global_mean(x)
 
 
 class AdaptiveMeanPool(nn.Module):
-    """Averages maps of any size to `size` x `size`, over the windows of PyTorch's AdaptiveAvgPool2d."""
+    """Averages maps of any size to a square, over the windows of PyTorch's AdaptiveAvgPool2d.
+
+    Args:
+        size: the side of the output maps.
+
+    Example:
+        >>> import jax
+        >>> from cnnlab.layers import AdaptiveMeanPool
+        >>> maps = jax.numpy.ones((1, 8, 8, 3))
+        >>> AdaptiveMeanPool(3).init_with_output(jax.random.key(0), maps)[0].shape
+        (1, 3, 3, 3)
+    """
 
     size: int
 
@@ -66,8 +108,18 @@ class AdaptiveMeanPool(nn.Module):
 class Subsample(nn.Module):
     """LeNet's pooling: the sum of each 2x2 block, times a trained coefficient, plus a trained bias.
 
-    Each map has one coefficient and one bias. By default the layer starts as a mean. `copies` makes that
-    many output maps from each input map, as LeNet-4 does.
+    Each map has one coefficient and one bias.
+
+    Args:
+        copies: the output maps that are made from each input map; LeNet-4 makes two.
+        scale_init: draws the first coefficients. By default the layer starts as a mean.
+
+    Example:
+        >>> import jax
+        >>> from cnnlab.layers import Subsample
+        >>> maps = jax.numpy.ones((1, 8, 8, 3))
+        >>> Subsample(copies=2).init_with_output(jax.random.key(0), maps)[0].shape
+        (1, 4, 4, 6)
     """
 
     copies: int = 1

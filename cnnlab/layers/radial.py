@@ -29,8 +29,16 @@ _DIGITS = """
 def class_codes(num_classes: int, length: int = 84, codes: Codes = "digits") -> np.ndarray:
     """A vector of +1 and -1 for each class.
 
-    Ten codes of 84 are pictures of the digits, 12 rows of 7. Any others are random, and the same on
-    every run.
+    Args:
+        num_classes: the number of vectors.
+        length: the length of each.
+        codes: with "digits", ten codes of 84 are pictures of the digits, 12 rows of 7. Any others, and all
+            with "random", are random and the same on every run.
+
+    Example:
+        >>> from cnnlab.layers import class_codes
+        >>> class_codes(10)[0, :7].tolist()  # The top row of the 0.
+        [-1.0, -1.0, 1.0, 1.0, 1.0, -1.0, -1.0]
     """
     if codes == "digits" and (num_classes, length) == (10, 84):
         pixels = np.array(list("".join(_DIGITS.split()))).reshape(12, 10, 7)
@@ -45,6 +53,15 @@ class RBF(nn.Module):
     """Logit i is minus the squared distance from the input to the code of class i, in float32.
 
     The codes are constants, so the layer has no parameters.
+
+    Args:
+        features: the number of classes.
+        codes: "digits" or "random", as for `class_codes`.
+
+    Example:
+        >>> from cnnlab.layers import RBF, class_codes
+        >>> RBF(10).apply({}, class_codes(10)[7:8]).argmax().item()
+        7
     """
 
     features: int

@@ -14,7 +14,16 @@ type Pixels = Any  # Whole maps as an array, or some of their numbers as a kerne
 
 
 def scaled_tanh(x: jax.Array) -> jax.Array:
-    """LeCun's squashing function 1.7159 tanh(2x / 3), scaled so that f(1) = 1 and f(-1) = -1."""
+    """LeCun's squashing function 1.7159 tanh(2x / 3), scaled so that f(1) = 1 and f(-1) = -1.
+
+    Args:
+        x: any array.
+
+    Example:
+        >>> from cnnlab.layers import scaled_tanh
+        >>> round(float(scaled_tanh(1.0)), 4)
+        1.0
+    """
     return 1.7159 * jnp.tanh(x * (2 / 3))
 
 
