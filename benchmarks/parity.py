@@ -4,7 +4,8 @@
 
 Each side decodes and preprocesses the same files by itself. PYTHON is an interpreter with timm,
 torchvision and safetensors; it runs this same file for the reference, and needs no cnnlab. A name with a
-slash is a hub id; any other is a torchvision network with random weights. Exits with 1 on a mismatch.
+slash is a hub id; any other is a network of torchvision, or else of timm, with random weights. Exits with
+1 on a mismatch.
 """
 
 import argparse
@@ -20,18 +21,20 @@ import numpy as np
 TOLERANCE = 1e-3
 MODELS = (
     "timm/resnet18.a1_in1k,timm/resnet50.a1_in1k,timm/vgg16.tv_in1k,timm/densenet121.tv_in1k,"
-    "alexnet,googlenet,vgg11_bn"
+    "timm/resnext50_32x4d.a1h_in1k,alexnet,googlenet,vgg11_bn,seresnet50"
 )
 
 
 def random_network(name: str) -> Any:
     """Random weights that keep the signal alive, so that the logits depend on every layer and the image."""
+    import timm
     import torch
     import torchvision
 
     torch.manual_seed(0)
     options = {"transform_input": True, "init_weights": False} if name == "googlenet" else {}
-    network = torchvision.models.get_model(name, **options)
+    make = torchvision.models.get_model if name in torchvision.models.list_models() else timm.create_model
+    network = make(name, **options)
     for layer in network.modules():
         if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear):
             torch.nn.init.kaiming_normal_(layer.weight)
@@ -40,6 +43,9 @@ def random_network(name: str) -> Any:
                 torch.nn.init.uniform_(tensor, 0.7, 1.3)
             for tensor in layer.bias, layer.running_mean:
                 torch.nn.init.normal_(tensor, std=0.1)
+    for path, tensor in network.named_parameters():
+        if path.endswith("bn3.weight"):  # Or the sums of a ResNet's 16 blocks grow to logits in the hundreds.
+            tensor.data *= 0.5
     return network
 
 
@@ -58,7 +64,7 @@ def write_reference(name: str, images: list[str], folder: Path) -> None:
         )
     else:
         network = random_network(name)
-        transform = torchvision.models.get_model_weights(name).IMAGENET1K_V1.transforms()
+        transform = torchvision.models.ResNet18_Weights.IMAGENET1K_V1.transforms()  # As for all of them.
         safetensors.torch.save_model(network, str(folder / "weights.safetensors"))
     with torch.no_grad():
         logits = network.eval()(torch.stack([transform(Image.open(path).convert("RGB")) for path in images]))

@@ -18,7 +18,11 @@ from serving import Case
 
 # What cnnlab's commands ask of glibc for themselves. The peers get it too.
 ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "16000000000", "MALLOC_ARENA_MAX": "1"}
-ENVIRONMENTS = {"import": {}, "flax": ALLOCATOR | {"CNNLAB_KERNELS": "off"}}
+ENVIRONMENTS = {
+    "import": {},
+    "flax": ALLOCATOR | {"CNNLAB_KERNELS": "off"},
+    "onnx": ALLOCATOR | {"ORT_DISABLE_TELEMETRY": "1"},
+}
 BESIDE = {"bfloat16", "onnx"}  # These run in PyTorch's environment, and are shown beside its best mode.
 FAR_BEHIND = 3  # Stock Flax drops out after one round if it takes so many times as long as cnnlab.
 
