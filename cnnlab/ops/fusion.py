@@ -1,7 +1,8 @@
 """Rewrites a traced network so that it makes fewer passes over memory.
 
 A bias, a frozen BatchNorm, a shortcut and an activation join the kernel before them, if nothing else reads
-that kernel's result. `lax`'s pools become cnnlab's. Models are written without a thought of either.
+that kernel's result. `lax`'s pools and JAX's random numbers become cnnlab's. Models are written without a
+thought of any of this.
 """
 
 import collections
@@ -21,6 +22,7 @@ from cnnlab.ops.channelwise import Activation, Affine, Bias, Finishing
 from cnnlab.ops.convolution import Convolution
 from cnnlab.ops.curves import RELU, Curve
 from cnnlab.ops.pooling import pool
+from cnnlab.ops.randomness import draw, is_usual_draw
 
 _POOLS = lax.reduce_window_max_p, lax.reduce_window_sum_p
 
@@ -136,13 +138,16 @@ def _relu_source() -> str:
 
 
 def _can_gain(equation: Any) -> bool:
-    return equation.primitive in _POOLS or isinstance(equation.params.get("operation"), Finishing)
+    operation = equation.params.get("operation")
+    return equation.primitive in _POOLS or isinstance(operation, Finishing) or is_usual_draw(equation)
 
 
 def _apply(equation: Any, inputs: list[Any]) -> Sequence[Any]:
     primitive, options = equation.primitive, equation.params
     if isinstance(options.get("operation"), Finishing):
         return [_Waiting(options["operation"], inputs)]
+    if is_usual_draw(equation):
+        return [draw(equation, *inputs)]
     if primitive in _POOLS and _is_over_maps(options) and suit_kernels(*inputs):
         geometry = (options[name][1:3] for name in ("window_dimensions", "window_strides", "padding"))
         if equation.outvars[0].aval.size:

@@ -56,10 +56,11 @@ def batch_moments(x: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Float32 mean and biased variance per channel, over all devices where `BATCH_AXIS` is bound."""
     x, axes = x.astype(jnp.promote_types(x.dtype, jnp.float32)), range(x.ndim - 1)
     if suit_kernels(x):
-        moments = list(_MOMENTS(x, _share(x)))
+        mean, square = _MOMENTS(x, _share(x))
     else:
-        moments = [x.mean(axes), (x * x).mean(axes)]
-    mean, square = lax.pmean(moments, BATCH_AXIS) if batch_is_split() else moments
+        mean, square = x.mean(axes), (x * x).mean(axes)
+    if batch_is_split():
+        mean, square = lax.pmean((mean, square), BATCH_AXIS)
     return mean, jnp.maximum(square - mean * mean, 0)
 
 

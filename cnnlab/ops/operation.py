@@ -18,14 +18,16 @@ Arrays = Sequence[jax.Array]
 
 @dataclasses.dataclass(frozen=True)
 class Operation:
-    """A function from float32 arrays to a list of them.
+    """A function from arrays of its `number_type` to a list of them.
 
     The plain form serves for exports, for other devices, and for every transformation that a subclass does
     not define. So a subclass needs only `shapes`, `plain` and `generated` to be right under all of them.
     """
 
+    number_type = jnp.float32
+
     def __call__(self, *arrays: Any) -> Arrays:
-        return primitive.bind(*(jnp.asarray(x).astype(jnp.float32) for x in arrays), operation=self)
+        return primitive.bind(*(jnp.asarray(x).astype(self.number_type) for x in arrays), operation=self)
 
     def shapes(self, *inputs: Shape) -> Sequence[Shape]:
         raise NotImplementedError

@@ -16,6 +16,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from cnnlab import ops
 from cnnlab.plans.probes import Probe, distance
 
 # The part of a plan for which each probe stands.
@@ -43,6 +44,8 @@ def of_part(probes: Mapping[str, Probe], part: str) -> str:
 
 def record(probes: Mapping[str, Probe]) -> dict[str, Any]:
     """What a run keeps of its code."""
+    for probe in probes.values():
+        probe.start_compiling()
     return {
         "libraries": _of_libraries(),
         "probes": {
@@ -79,7 +82,7 @@ def _of_libraries() -> str:
     versions = [importlib.metadata.version(name) for name in ("jax", "flax", "optax", "numpy")]
     switches = ("jax_enable_x64", "jax_default_matmul_precision", "jax_threefry_partitionable")
     switched = [str(jax.config.values.get(name)) for name in switches]
-    return of_settings([versions, switched, jax.default_backend(), _of_cnnlab()])
+    return of_settings([versions, switched, jax.default_backend(), ops.uses_kernels(), _of_cnnlab()])
 
 
 @functools.cache

@@ -12,6 +12,7 @@ import math
 import re
 import zlib
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import flax.linen as nn
@@ -61,6 +62,21 @@ class Probe:
             return jax.jit(self.function).trace(*self.shapes)
 
     @functools.cached_property
+    def _program(self) -> Future[Any]:
+        """It is traced on this thread, under the caller's settings, and then compiled on another."""
+        with _plainly():
+            lowered = self._traced.lower()
+        thread = ThreadPoolExecutor(1)
+        program = thread.submit(lowered.compile, quick_to_compile())
+        thread.shutdown(wait=False)
+        return program
+
+    def start_compiling(self) -> None:
+        """Lets `measurements` find the program ready, while the caller does other work."""
+        if not self.compiled:
+            _ = self._program
+
+    @functools.cached_property
     def _text(self) -> str:
         return re.sub(r"0x[0-9a-f]+| at \S+:\d+|name=\S+", "", str(self._traced.jaxpr))
 
@@ -85,8 +101,7 @@ class Probe:
         if self.compiled:
             first = nudged = self.function(self.compiled(SEED))
         else:
-            with _plainly():
-                run = self._traced.lower().compile(quick_to_compile())
+            run = self._program.result()
             first, nudged = (run(*_fill(self.shapes, nudge)) for nudge in (0, NUDGE))
         found = {}
         for group in first:

@@ -45,7 +45,7 @@ def test_the_bits_depend_on_neither_threads_nor_cores(monkeypatch):
     [
         (lambda x: [x[:, :3]], "wrong shape"),
         (lambda x: [x.ravel()], "wrong shape"),
-        (lambda x: [x.astype(np.int32)], "only float32"),
+        (lambda x: [x.astype(np.int32)], "wrong type"),
         (lambda x: [x, x], "wrong number"),
     ],
 )

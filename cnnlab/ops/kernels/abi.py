@@ -13,6 +13,7 @@ CONSTANTS = {
     "Error_Code_INVALID_ARGUMENT": 3,
     "Error_Code_RESOURCE_EXHAUSTED": 8,
     "DataType_S64": 5,
+    "DataType_U32": 8,
     "DataType_F32": 11,
     "ArgType_BUFFER": 1,
     "RetType_BUFFER": 1,

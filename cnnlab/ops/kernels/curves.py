@@ -1,4 +1,4 @@
-"""Activation functions on vectors. Each gives its value and its slope; LLVM drops the one that is not used."""
+"""Activation functions on vectors. Each gives its value and its slope; LLVM drops what is not used."""
 
 import math
 from collections.abc import Sequence

@@ -21,6 +21,7 @@ class Header(NamedTuple):
     items: Size
     most_workers: Size
     scratch: Size  # Floats for each worker.
+    number_type: Size  # Of all the buffers, as XLA names it.
 
 
 # The words of a job, which the workers share. Then come the kernel's sizes and the buffers' addresses.
@@ -220,8 +221,9 @@ def _checked_numbers(code: Code, frame: Struct, counts: tuple[Int, Int, Int]) ->
         buffer, first = _buffer(frame, index, inputs), cursor.value
         rank = buffer.number("rank")
         cursor.value = first + rank + 1
-        _refuse(api, buffer.number("dtype").differs(constants["DataType_F32"]), "takes only float32")
         _refuse(api, cursor.value > array.number("size"), "got the wrong shape")
+        number_type = numbers.word(Header._fields.index("number_type")).read(Int)
+        _refuse(api, buffer.number("dtype").differs(number_type), "got the wrong type of number")
         is_wrong_shape = Variable(numbers.word(first).read(Int).differs(rank))
         for axis in code.range(0, rank):
             planned = numbers.word(first + axis + 1).read(Int)

@@ -8,14 +8,18 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from cnnlab.ops.kernels import handler, host
+from cnnlab.ops.kernels import abi, handler, host
 from cnnlab.ops.kernels.code import Code
 from cnnlab.ops.kernels.compiler import LOCK, address_of, call, compile_function
 from cnnlab.ops.kernels.values import Int, Pointer, Size
 
 Shape = tuple[int, ...]
-CYCLES_PER_WORKER = 20_000  # Less work than this is not worth waking a thread for.
+CYCLES_PER_WORKER = 50_000  # Less work than this is not worth waking a thread for.
 MOST_ELEMENTS = 2**31 - 2**20  # Of a buffer, since masks count in 32 bits.
+NUMBER_TYPES = {
+    np.dtype("float32"): abi.CONSTANTS["DataType_F32"],
+    np.dtype("uint32"): abi.CONSTANTS["DataType_U32"],
+}
 
 
 class Work(NamedTuple):
@@ -43,7 +47,7 @@ def launch(
     """Runs kernel(code, item, scratch, sizes, *inputs, *outputs, **constants) for every item, in parallel.
 
     `sizes` is a named tuple of integers, which may hold others. The kernel gets them as `Int`s and the
-    float32 arrays as `Pointer`s. An input that is None stays None.
+    arrays, which are all float32 or all uint32, as `Pointer`s. An input that is None stays None.
     """
     numbers, size_structure = jax.tree.flatten(sizes)
     arrays, input_structure = jax.tree.flatten(list(inputs))
@@ -55,12 +59,13 @@ def run(
     kernel: str, work: Work, sizes: Sequence[int], inputs: Sequence[jax.Array], outputs: Sequence[Shape]
 ) -> Sequence[jax.Array]:
     """Has XLA run a compiled kernel."""
+    dtype = np.dtype(inputs[0].dtype)
     workers = min(work.items, 1 + int(work.cycles // CYCLES_PER_WORKER))
-    numbers = [*handler.Header(work.items, workers, work.scratch), *sizes]
+    numbers = [*handler.Header(work.items, workers, work.scratch, NUMBER_TYPES[dtype]), *sizes]
     for shape in *(x.shape for x in inputs), *outputs:
         numbers += len(shape), *shape
     target = _register(kernel, (len(sizes), len(inputs), len(outputs)))
-    results = [jax.ShapeDtypeStruct(shape, np.float32) for shape in outputs]
+    results = [jax.ShapeDtypeStruct(shape, dtype) for shape in outputs]
     return jax.ffi.ffi_call(target, results)(*inputs, numbers=np.array(numbers, np.int64))
 
 

@@ -155,11 +155,10 @@ class Vector(Value):
     def magnitude(self) -> Self:
         return self.code.call_c(f"llvm.fabs.v{self.code.lanes}f32", self, result=type(self))
 
-    def shifted_left(self, places: int) -> Self:
+    def shifted_left(self, places: int) -> Vector:
         """The floats whose bits are these, shifted."""
         bits = self.code.emit(Indices, f"bitcast {self} to {Indices(self.code, '').type}")
-        shifted = self.code.emit(Indices, f"shl {bits}, splat (i32 {places})")
-        return self.code.emit(type(self), f"bitcast {shifted} to {self.type}")
+        return self.code.emit(Indices, f"shl {bits}, splat (i32 {places})").as_floats()
 
     def either_is_nan(self, other: Self) -> Mask:
         return self._compare("uno", other)
@@ -182,12 +181,23 @@ class Vector(Value):
 
 
 class Indices(Value):
-    """An integer for each lane, from which masks are made."""
+    """An integer of 32 bits for each lane."""
 
     kind = "<{lanes} x i32>"
 
     def __add__(self, other: Self) -> Self:
         return self._binary("add", other)
+
+    def __xor__(self, other: Self) -> Self:
+        return self._binary("xor", other)
+
+    def rotated_left(self, places: int) -> Self:
+        name = f"llvm.fshl.v{self.code.lanes}i32"
+        return self.code.call_c(name, self, self, self.code.indices(places), result=type(self))
+
+    def as_floats(self) -> Vector:
+        """The same bits."""
+        return self.code.emit(Vector, f"bitcast {self} to {Vector(self.code, '').type}")
 
     def is_index_of(self, length: Self) -> Mask:
         """Whether 0 <= self < length."""

@@ -14,7 +14,7 @@ from cnnlab.ops.kernels.launching import parts
 
 
 class Widening(NamedTuple):
-    """`wide` computes what `narrow` does, for `count` outputs at once. Its kernel starts `lead` taps early."""
+    """`wide` computes what `narrow` does, for `count` outputs at once. It starts `lead` taps early."""
 
     narrow: Geometry
     wide: Geometry
