@@ -15,6 +15,7 @@ from serving import SEEDS, Case, Round, serve, timed
 from stock_resnet import StockResNet20
 
 import cnnlab
+from cnnlab.cli.process import keep_freed_memory
 from cnnlab.plans.fitting import create_loop
 from cnnlab.plans.rows import plan_rows
 from cnnlab.records import RunInMemory
@@ -23,6 +24,8 @@ MOST_DATA_BYTES = 150e6  # About the size of CIFAR.
 
 
 def prepare(mode: str, case: Case) -> Round:
+    if mode != "import":
+        keep_freed_memory()
     shape = case.size, case.size, 3
     count = max(min(case.batch * case.steps, int(MOST_DATA_BYTES / np.prod(shape))), case.batch, 10)
     images = np.random.default_rng(0).integers(0, 256, (count, *shape), np.uint8)

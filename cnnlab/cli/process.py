@@ -1,10 +1,13 @@
 """What a command does to its own process, and an import of the library never does."""
 
 import ctypes
+import functools
 import os
 import platform
 import re
 import sys
+import threading
+import time
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -17,6 +20,7 @@ CACHE_BYTES = 2**30
 HOST_FLAGS = ("coordinator", "num_processes", "process_id", "detect_cluster")
 # Parameters of glibc's mallopt.
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
+GROWTH_BYTES, GROWTH_SECONDS = 2**26, 0.02  # By how much the process may grow unchecked, and for how long.
 
 
 def run(main: Callable[[], object]) -> None:
@@ -70,11 +74,28 @@ def _drop_unread_output() -> None:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
+@functools.cache
 def keep_freed_memory() -> None:
     """Stops glibc from returning XLA's scratch memory after each call, only to fault it in again."""
     if platform.libc_ver()[0] == "glibc":
         for parameter, value in (M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, -1), (M_ARENA_MAX, 1):
             ctypes.CDLL(None).mallopt(parameter, value)
+        threading.Thread(target=_trim_before_growing, name="cnnlab memory", daemon=True).start()
+
+
+def _trim_before_growing() -> NoReturn:
+    """Returns the freed memory after all, whenever the process would otherwise reach a new peak.
+
+    glibc often cannot fit an aligned block into the hole that it left, and would keep several copies.
+    """
+    import psutil
+
+    process, peak = psutil.Process(), 0
+    while True:
+        time.sleep(GROWTH_SECONDS)
+        if process.memory_info().rss > peak + GROWTH_BYTES:
+            ctypes.CDLL(None).malloc_trim(0)
+            peak = max(peak, process.memory_info().rss)
 
 
 def _cache_compilations() -> None:
