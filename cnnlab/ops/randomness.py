@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.extend.core import primitives
 
 from cnnlab.ops.backend import fits
@@ -60,7 +59,7 @@ def is_usual_draw(equation: Any) -> bool:
     )
 
 
-def draw(equation: Any, key: jax.Array, first: Any = np.uint32(0)) -> jax.Array:
+def draw(equation: Any, key: jax.Array, first: Any = 0) -> jax.Array:
     """The result of such an equation. `first` is the number that is folded in."""
     shape, gives_bits = equation.params.get("shape", ()), equation.primitive is primitives.random_bits_p
     (words,) = _Hashes(math.prod(shape), gives_bits)(jax.random.key_data(key), first)

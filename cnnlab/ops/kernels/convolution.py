@@ -71,7 +71,7 @@ def convolve(
 ) -> jax.Array:
     widening = _widen(shape, scheme)
     if bias is not None:
-        bias = jnp.tile(bias, widening.count)
+        bias = jnp.tile(bias, widening.pixels)
     return _convolve(widening.wide, scheme, x, packed, bias, other, relu).reshape(shape.output_shape)
 
 

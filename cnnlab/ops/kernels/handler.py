@@ -13,7 +13,8 @@ from cnnlab.ops.kernels.compiler import call
 from cnnlab.ops.kernels.memory import ask_for_huge_pages, thread_scratch
 from cnnlab.ops.kernels.values import Flag, Int, Int32, Pointer, Size, Value
 
-LARGE = 2**19  # Bytes from which an output is worth huge pages.
+LARGE = 2**15  # Bytes from which an output is worth huge pages.
+MOST_AROUND = 2**27
 FLUSH_DENORMALS = 0x9FC0  # The floating-point mode in which XLA's own code runs.
 
 
@@ -25,7 +26,8 @@ class Header(NamedTuple):
 
 
 # The words of a job, which the workers share. Then come the kernel's sizes and the buffers' addresses.
-NEXT_ITEM, ITEMS_LEFT, HOLDERS, ITEMS, SCRATCH, KERNEL, API, FUTURE, ARGUMENTS = range(9)
+ARRIVED, WORKERS, COUNTERS, ITEMS_LEFT, HOLDERS, ITEMS, SCRATCH, KERNEL, API, FUTURE, ARGUMENTS = range(11)
+COUNTER_WORDS = 8  # Last comes a counter of items for each worker, in a line of the cache of its own.
 
 
 class Struct:
@@ -85,15 +87,23 @@ def _release(job: Pointer) -> None:
 
 
 def work(code: Code, job: Pointer, scratch: Pointer) -> None:
-    """Takes items until none is left. Whoever ends the last one tells XLA, so no thread ever waits."""
+    """Takes the items of its own stretch, so that it goes through memory in order, and then the others'.
+
+    Whoever ends the last item tells XLA, so no thread ever waits.
+    """
     modes = code.stack("[2 x i32]")
     code.call_c("llvm.x86.sse.stmxcsr", modes)
     (modes + 1).write(Int32(code, str(FLUSH_DENORMALS)))
     code.call_c("llvm.x86.sse.ldmxcsr", modes + 1)
-    taken, done = Variable(_add_atomically(job.word(NEXT_ITEM), 1)), Variable(code.integer(0))
-    for item in code.until(taken, job.word(ITEMS).read(Int)):
-        code.call_c(job.word(KERNEL).read(Pointer), item, scratch, job.word(ARGUMENTS), result=Pointer)
-        taken.value, done.value = _add_atomically(job.word(NEXT_ITEM), 1), done.value + 1
+    workers, items = job.word(WORKERS).read(Int), job.word(ITEMS).read(Int)
+    own, done = _add_atomically(job.word(ARRIVED), 1), Variable(code.integer(0))
+    for turn in code.range(own, own + workers):
+        stretch = turn % workers
+        counter = job.word(COUNTERS).read(Pointer).word(stretch * COUNTER_WORDS)
+        taken = Variable(_add_atomically(counter, 1))
+        for item in code.until(taken, (stretch + 1) * items // workers):
+            code.call_c(job.word(KERNEL).read(Pointer), item, scratch, job.word(ARGUMENTS), result=Pointer)
+            taken.value, done.value = _add_atomically(counter, 1), done.value + 1
     code.call_c("llvm.x86.sse.ldmxcsr", modes)
     is_last = _add_atomically(job.word(ITEMS_LEFT), done.value * -1).equals(done.value) & (done.value > 0)
     api, future = job.word(API).read(Pointer), job.word(FUTURE).read(Pointer)
@@ -124,8 +134,13 @@ def handle(
     numbers = _checked_numbers(code, frame, counts)
     header = Header(*(numbers.word(index).read(Int) for index in range(len(Header._fields))))
 
+    threads = code.stack("i64")
+    threads.write(code.integer(1))
+    _has_failed(api, _xla(api, "ThreadPool_NumThreads", ctx=context, num_threads=threads)[0])
+    workers = threads.read(Int).at_most(header.most_workers).at_least(1)
     scratch = call(code, thread_scratch, header.scratch)
-    job = code.call_c("malloc", (sizes + inputs + outputs + ARGUMENTS) * 8, result=Pointer)
+    arguments_end = sizes + inputs + outputs + ARGUMENTS
+    job = code.call_c("malloc", (arguments_end + (workers + 1) * COUNTER_WORDS) * 8, result=Pointer)
     has_failed = job.address().equals(0) | scratch.address().equals(0)
     with code.when(has_failed):
         code.call_c("free", job)
@@ -138,13 +153,19 @@ def handle(
     for index in code.range(inputs, inputs + outputs):
         _ask_for_huge_pages(code, _buffer(frame, index, inputs))
 
-    threads = code.stack("i64")
-    threads.write(code.integer(1))
-    _has_failed(api, _xla(api, "ThreadPool_NumThreads", ctx=context, num_threads=threads)[0])
-    workers = threads.read(Int).at_most(header.most_workers).at_least(1)
+    counters = job.word(arguments_end + COUNTER_WORDS)
+    for worker in code.range(0, workers):
+        counters.word(worker * COUNTER_WORDS).write(worker * header.items // workers)
     zero = code.integer(0)
-    words = {NEXT_ITEM: zero, ITEMS_LEFT: header.items, HOLDERS: workers, ITEMS: header.items}
-    for word, value in {**words, SCRATCH: header.scratch, KERNEL: kernel, API: api, FUTURE: zero}.items():
+    words = {ARRIVED: zero, WORKERS: workers, COUNTERS: counters, HOLDERS: workers, FUTURE: zero}
+    words |= {
+        ITEMS: header.items,
+        ITEMS_LEFT: header.items,
+        SCRATCH: header.scratch,
+        KERNEL: kernel,
+        API: api,
+    }
+    for word, value in words.items():
         job.word(word).write(value)
     with code.when(workers > 1):
         future = _xla(api, "Future_Create", future=0)[1].address("future")
@@ -158,12 +179,16 @@ def handle(
 
 
 def _ask_for_huge_pages(code: Code, buffer: Struct) -> None:
-    """XLA's memory is mostly fresh in each call, and faulting it in by small pages is slow."""
+    """XLA's memory is mostly fresh in each call, and faulting it in by small pages is slow.
+
+    The advice covers the neighbourhood too, since a small array that came first would bring small pages.
+    """
     size = Variable(code.integer(4))
     for axis in code.range(0, buffer.number("rank")):
         size.value *= buffer.address("dims").word(axis).read(Int)
     with code.when(size.value > LARGE):
-        ask_for_huge_pages(buffer.address("data"), size.value)
+        around = (size.value * 16).at_most(MOST_AROUND)
+        ask_for_huge_pages(buffer.address("data") + around // 4 * -1, size.value + 2 * around)
 
 
 def _has_failed(api: Pointer, error: Pointer) -> Flag:

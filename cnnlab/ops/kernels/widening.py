@@ -14,31 +14,31 @@ from cnnlab.ops.kernels.launching import parts
 
 
 class Widening(NamedTuple):
-    """`wide` computes what `narrow` does, for `count` outputs at once. It starts `lead` taps early."""
+    """`wide` computes what `narrow` does, for `pixels` outputs at once. It starts `lead` taps early."""
 
     narrow: Geometry
     wide: Geometry
-    count: int = 1
+    pixels: int = 1
     lead: int = 0
 
     @classmethod
-    def of_outputs(cls, shape: Geometry, count: int) -> Widening:
+    def of_outputs(cls, shape: Geometry, pixels: int) -> Widening:
         """The input keeps its pixels, and the window takes longer strides."""
         axis = shape.columns
-        window = axis.window + (count - 1) * axis.stride
-        columns = Axis(axis.size, window, count * axis.stride, axis.before, axis.outputs // count)
-        return cls(shape, shape._replace(columns=columns, features=count * shape.features), count)
+        window = axis.window + (pixels - 1) * axis.stride
+        columns = Axis(axis.size, window, pixels * axis.stride, axis.before, axis.outputs // pixels)
+        return cls(shape, shape._replace(columns=columns, features=pixels * shape.features), pixels)
 
     @classmethod
-    def of_both(cls, shape: Geometry, count: int) -> Widening:
+    def of_both(cls, shape: Geometry, pixels: int) -> Widening:
         """For a stride of 1, which stays."""
         axis = shape.columns
-        before = parts(axis.before, count)
-        lead = before * count - axis.before
-        window = parts(lead + axis.window + count - 1, count)
-        columns = Axis(axis.size // count, window, 1, before, axis.outputs // count)
-        wide = Geometry(shape.images, shape.rows, columns, count * shape.channels, count * shape.features)
-        return cls(shape, wide, count, lead)
+        before = parts(axis.before, pixels)
+        lead = before * pixels - axis.before
+        window = parts(lead + axis.window + pixels - 1, pixels)
+        columns = Axis(axis.size // pixels, window, 1, before, axis.outputs // pixels)
+        wide = Geometry(shape.images, shape.rows, columns, pixels * shape.channels, pixels * shape.features)
+        return cls(shape, wide, pixels, lead)
 
     @property
     def _taps(self) -> int:
@@ -46,11 +46,11 @@ class Widening(NamedTuple):
         return self.wide.columns.window * self.wide.channels // self.narrow.channels
 
     def _starts(self) -> list[int]:
-        return [self.lead + output * self.narrow.columns.stride for output in range(self.count)]
+        return [self.lead + output * self.narrow.columns.stride for output in range(self.pixels)]
 
     def spread(self, kernel: jax.Array) -> jax.Array:
         """The wide kernel."""
-        if self.count == 1:
+        if self.pixels == 1:
             return kernel
         spare = self._taps - self.narrow.columns.window
         copies = [
@@ -60,9 +60,9 @@ class Widening(NamedTuple):
 
     def collect(self, gradient: jax.Array) -> jax.Array:
         """The gradient of the narrow kernel, from that of the wide one."""
-        if self.count == 1:
+        if self.pixels == 1:
             return gradient
         height, width, channels, features = self.narrow.kernel_shape
-        copies = gradient.reshape(height, self._taps, channels, self.count, features)
+        copies = gradient.reshape(height, self._taps, channels, self.pixels, features)
         terms = [copies[:, start : start + width, :, output] for output, start in enumerate(self._starts())]
         return functools.reduce(jnp.add, terms)
