@@ -20,10 +20,6 @@ WHITENING_EPSILON = 5e-4
 NORM_MOMENTUM, NORM_EPSILON = 0.6, 1e-12
 
 
-def exact_gelu(x: jax.Array) -> jax.Array:
-    return jax.nn.gelu(x, approximate=False)
-
-
 def partly_identity(key: jax.Array, shape: tuple[int, ...], dtype: Dtype = jnp.float32) -> jax.Array:
     """The first filters each pass one input map on unchanged. The others start as PyTorch's do."""
     height, width, inputs, outputs = shape
@@ -92,7 +88,7 @@ class Airbench(Network):
     """
 
     width: float = 1.0
-    activation: Activation = exact_gelu
+    activation: Activation = "exact_gelu"
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
