@@ -1,19 +1,17 @@
 """The commands that train, and the one that builds their table again."""
 
 import sys
-from pathlib import Path
 
 from absl import flags
 from absl.flags import FlagValues
 
 import cnnlab
 from cnnlab.cli import flags as groups
-from cnnlab.errors import UsageError
 
 
 def train_flags(values: FlagValues) -> None:
     groups.define_model_flags(values)
-    weights = "In place of --model: a hub id or .safetensors file to fine-tune under a new head."
+    weights = "Weights to start from: a run folder, a hub id or a .safetensors file."
     flags.DEFINE_string("pretrained", None, weights, values)
     flags.DEFINE_integer(
         "seed",
@@ -31,34 +29,22 @@ def train(values: FlagValues) -> None:
     run, and so does --workdir alone.
     """
     from cnnlab.console import say
-    from cnnlab.plans.networks import is_pretrained
     from cnnlab.report.tables import format_result
 
     arguments = groups.training_arguments(values)
-    weights = values.pretrained
-    if weights and "/" not in weights and Path(weights).is_dir():
-        weights = f"./{weights}"
-    if weights and not is_pretrained(weights):
-        raise UsageError(
-            "--pretrained takes a hub id, such as timm/resnet18.a1_in1k, or a .safetensors file."
-        )
-    if weights and values.model:
-        arguments["model_options"]["model"] = values.model  # Names the architecture of the weights.
-    run = cnnlab.train(weights or values.model, seed=values.seed, **arguments)
+    run = cnnlab.train(values.model, pretrained=values.pretrained or None, seed=values.seed, **arguments)
     say(format_result(run.result["model"], run.result))
 
 
 def compare_flags(values: FlagValues) -> None:
-    models = (
-        "Names, file.py:Name or pretrained ids. By default eight families, narrowed to finish in minutes."
-    )
+    models = "Names, file.py:Name, hub ids or run folders. By default eight families, narrowed to be quick."
     flags.DEFINE_list("models", None, models, values)
     flags.DEFINE_string(
         "baseline", None, "The row to judge the others against. By default the first.", values
     )
     sweep = "key=a,b,c: a row for each value of a recipe or model option, ranked by validation error"
     flags.DEFINE_multi_string("sweep", None, sweep, values)
-    tune = "key=a,b,c: each row takes the value with its lowest validation error. Or learning_rate=auto"
+    tune = "key=a,b,c: each row takes the value with its lowest validation error"
     flags.DEFINE_multi_string("tune", None, tune, values)
     groups.define_comparison_flags(values)
 
