@@ -19,6 +19,7 @@ _RECIPE_FLAGS = ("epochs", "steps", "batch_size", "learning_rate", "validation_s
 
 
 def define_data_flags(values: FlagValues, dataset: str | None = "mnist_5k") -> None:
+    """Defines the flags that name a data set and say how to read it."""
     names = "mnist_5k, mnist, fashion_mnist, cifar10, cifar100, cifar100_coarse"
     flags.DEFINE_string(
         "dataset", dataset, f"{names}, tfds:NAME, or a folder, archive, table or file of arrays.", values
@@ -44,7 +45,7 @@ def define_model_option_flags(values: FlagValues) -> None:
 
 
 def define_recipe_flags(values: FlagValues) -> None:
-    names = "default or paper. For pretrained weights: head (the default) or finetune."
+    names = "default or paper. For pretrained weights: head (the usual default) or finetune."
     flags.DEFINE_string("recipe", None, names, values)
     option = "key=value, for any line of `cnnlab recipe`; LABEL.key=value for one row"
     flags.DEFINE_multi_string("recipe_option", None, option, values)
@@ -85,6 +86,7 @@ def define_training_flags(values: FlagValues, dataset: str | None = "mnist_5k") 
 
 
 def define_comparison_flags(values: FlagValues, dataset: str = "mnist_5k", seeds: int = 3) -> None:
+    """Defines the flags of a comparison, which `comparison_arguments` reads."""
     flags.DEFINE_integer("seeds", seeds, "How many runs of each model.", flag_values=values)
     define_training_flags(values, dataset)
 
@@ -97,6 +99,7 @@ def recipe_options(values: FlagValues) -> dict[str, Any]:
 
 
 def data_options(values: FlagValues) -> dict[str, Any]:
+    """The options for `load_dataset` that the flags give."""
     return parse_options(values.data_option, "data_option")
 
 
