@@ -9,10 +9,10 @@ from cnnlab.ops.kernels.transforms import COPY, Scheme
 from cnnlab.ops.kernels.weights import Panels
 from cnnlab.ops.kernels.widening import Widening
 
-SCHEMES = Scheme(2, 3), Scheme(4, 3), Scheme(2, 5), Scheme(4, 5)
+SCHEMES = Scheme(2, 3), Scheme(3, 3), Scheme(4, 3), Scheme(5, 3), Scheme(2, 5), Scheme(4, 5)
 FEWEST_CHANNELS = 4  # With fewer, Winograd's transforms cost more than they save.
 # The cycles that a transformed weight costs: to read it from memory, and to make it as well.
-READING, PACKING = 0.4, 1.0
+READING, PACKING = 0.6, 1.5
 
 
 def choose_scheme(shape: Geometry, is_packed: bool = False) -> Scheme:

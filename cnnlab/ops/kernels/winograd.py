@@ -1,6 +1,7 @@
 """Winograd's convolution at stride 1. A block of tiles is transformed, multiplied and transformed back
 while it is in the cache."""
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from cnnlab.ops.kernels.values import Int, Pointer, Size, Vector
 from cnnlab.ops.kernels.weights import Panels
 
 SMALL_WEIGHTS = 2**17  # So many floats stay in the second-level cache beside a block of tiles.
+AHEAD = 2 * LINE  # How many channels ahead a tile is fetched.
 
 
 class Maps(NamedTuple):
@@ -49,9 +51,9 @@ class Tiles(NamedTuple):
 
     def following(self, maps: Maps, blocks: int) -> Pointer:
         """About where the memory starts that a later block is the first to touch."""
-        per_image, size = self.high * self.wide, maps.height * maps.width * maps.pitch
+        per_image, size = self.high * self.wide, maps.height * maps.width
         lead = (self.high > 1).where(size * 5 // (self.high * 4), 0)
-        return maps.data + ((self.first + blocks * self.count) * size // per_image + lead)
+        return maps.data + ((self.first + blocks * self.count) * size // per_image + lead) * maps.pitch
 
 
 class Planes(NamedTuple):
@@ -105,6 +107,9 @@ def _to_planes(
             place = planes.plane(0).at(index, channel)
             for i, j, value in transform(matrix, tile):
                 (place + (i * scheme.span + j) * planes.step).store(value)
+            with code.when(channel + AHEAD < maps.channels):
+                for row, j in itertools.product(starts, side):
+                    (row + (channel + j * maps.pitch + AHEAD)).prefetch()
 
 
 def _gather_points(first: Pointer, step: Size, span: int) -> Iterator[list[Vector]]:
@@ -155,7 +160,7 @@ def convolve(
     if is_small:
         most = 24 if shape.channels + panels.width <= 64 else 12
     else:
-        most = 24 if panels.size <= 8 * SMALL_WEIGHTS else 72
+        most = 48 if panels.size <= 8 * SMALL_WEIGHTS else 72
     shares = Shares.of(tile_count(shape, scheme), most, panels)
     rounds = scheme.points * turns(shares.block, shape.channels, shares.columns)
     planes = (0, 0) if is_small else (panels.plane, shares.block * shape.channels)
@@ -233,8 +238,8 @@ def kernel_gradient(shape: Geometry, scheme: Scheme, x: jax.Array, dy: jax.Array
     rounds = turns(high, block, wide)
     input_step, output_step = _prefetch_steps(shape, scheme, block, scheme.points * rounds)
     steps = (
-        input_step if high >= shape.input_pitch else 0,
-        output_step if wide >= shape.output_pitch else 0,
+        parts(input_step * min(high, shape.input_pitch), shape.input_pitch),
+        parts(output_step * min(wide, shape.output_pitch), shape.output_pitch),
         *(0 if is_small else parts(size, rounds) for size in (high * wide, block * high, block * wide)),
     )
     zeros = round_up(scheme.span * max(shape.input_pitch, shape.output_pitch, LINE), LINE)
@@ -269,7 +274,9 @@ def _winograd_gradient(
         padded = tiles._replace(above=rows.before, beside=columns.before)
         call(code, _to_planes, inputs, source, padded, zeros, scheme=scheme, is_output=False)
         call(code, _to_planes, outputs, target, tiles, zeros, scheme=scheme, is_output=True)
-        upcoming = Streams(code, sizes.steps, tiles.following(source, 1), tiles.following(target, 1))
+        upcoming = Streams(code, sizes.steps)
+        for index, maps in enumerate((source, target)):
+            upcoming.start_rows(index, Rows(tiles.following(maps, 1), maps.pitch), maps.channels)
         is_first = first.equals(piece.start)
         for point in code.range(0, scheme.points):
             upcoming.start(2, *(each.plane(point + 1).data for each in (sums, inputs, outputs)))
