@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import mmap
 import os
 import platform
 import re
@@ -88,14 +89,16 @@ def _trim_before_growing() -> NoReturn:
 
     glibc often cannot fit an aligned block into the hole that it left, and would keep several copies.
     """
-    import psutil
+    counts, peak = os.open("/proc/self/statm", os.O_RDONLY), 0
 
-    process, peak = psutil.Process(), 0
+    def resident() -> int:  # psutil would take ten times as long.
+        return int(os.pread(counts, 128, 0).split()[1]) * mmap.PAGESIZE
+
     while True:
         time.sleep(GROWTH_SECONDS)
-        if process.memory_info().rss > peak + GROWTH_BYTES:
+        if resident() > peak + GROWTH_BYTES:
             ctypes.CDLL(None).malloc_trim(0)
-            peak = max(peak, process.memory_info().rss)
+            peak = max(peak, resident())
 
 
 def _cache_compilations() -> None:
