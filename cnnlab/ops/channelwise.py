@@ -129,7 +129,7 @@ def _gated_total(dy: Pixels, y: Pixels) -> list[Pixels]:
 
 
 _TOTAL = Channelwise(Formula(lambda dy: [dy], 1, sums=1))
-_GATED_TOTAL = Channelwise(Formula(_gated_total, 2, 1, 1))
+_GATED_TOTAL = Channelwise(Formula(_gated_total, 2, 1, 1, in_place=True))
 
 
 def bias_tangent(rest: jax.Array, dbias: jax.Array, y: jax.Array | None) -> jax.Array:
@@ -142,7 +142,9 @@ def bias_tangent(rest: jax.Array, dbias: jax.Array, y: jax.Array | None) -> jax.
 @functools.cache
 def _curve_formulas(curve: Curve) -> tuple[Formula, Formula]:
     """Those of its value and of its gradient."""
-    return Formula(lambda x: [curve.value(x)], 1, 1), Formula(lambda dy, x: [curve.passed(x, dy)], 2, 1)
+    return Formula(lambda x: [curve.value(x)], 1, 1), Formula(
+        lambda dy, x: [curve.passed(x, dy)], 2, 1, in_place=True
+    )
 
 
 @dataclasses.dataclass(frozen=True)

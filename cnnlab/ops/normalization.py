@@ -117,7 +117,8 @@ def _back_constants(dscale: Pixels, dbias: Pixels, share: Pixels, *numbers: Pixe
 def _backward(curve: Curve | None) -> tuple[Channelwise, Channelwise]:
     """Two passes: for the gradients of the scale and the bias, and from those for that of x.
 
-    The curve's slope is computed again in each, which is cheaper than to keep it.
+    The curve's slope is computed again in each, which is cheaper than to keep it. Without a curve, a
+    shortcut mostly needs the same gradient, so that is not overwritten.
     """
 
     def sums(
@@ -133,7 +134,7 @@ def _backward(curve: Curve | None) -> tuple[Channelwise, Channelwise]:
 
     return (
         Channelwise(Formula(sums, 2, sums=2, constants=_sum_constants)),
-        Channelwise(Formula(back, 2, outputs=1, constants=_back_constants)),
+        Channelwise(Formula(back, 2, outputs=1, constants=_back_constants, in_place=bool(curve))),
     )
 
 
@@ -142,7 +143,7 @@ def _gated_sums(dy: Pixels, x: Pixels, y: Pixels, *constants: Pixels) -> list[Pi
     return [passed, passed * ((x - mean) * inverse), passed]
 
 
-_GATED_SUMS = Channelwise(Formula(_gated_sums, 3, 1, 2, _sum_constants))
+_GATED_SUMS = Channelwise(Formula(_gated_sums, 3, 1, 2, _sum_constants, in_place=True))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -28,6 +28,7 @@ class Formula(NamedTuple):
 
     It gives the pixels of `outputs` maps, and then `sums` terms, each to be summed for its channel.
     `constants` makes the constants from the numbers that are given for each channel, and no more than those.
+    `in_place` spares a pass over memory, if nothing reads the first of the maps afterwards.
     """
 
     function: Callable[..., Sequence[Any]]
@@ -35,6 +36,7 @@ class Formula(NamedTuple):
     outputs: int = 0
     sums: int = 0
     constants: Callable[..., Sequence[Any]] = _as_they_are
+    in_place: bool = False
 
 
 class _Sizes(NamedTuple):
@@ -58,7 +60,7 @@ def evaluate(formula: Formula, *arrays: jax.Array) -> list[jax.Array]:
     items, sizes = parts(rows, share), _Sizes(channels, rows, width, share, max(4, min(16, 512 // width)))
     outputs = [shape] * formula.outputs + [(items, channels)] * formula.sums
     scratch = (formula.sums + len(arrays) - formula.maps) * round_up(width, lanes)
-    work = Work(items, size * (formula.maps + formula.outputs) / 4, scratch)
+    work = Work(items, size * (formula.maps + formula.outputs) / 4, scratch, formula.in_place)
     results = launch(_channelwise, work, sizes, arrays, outputs, formula=formula)
     return [*results[: formula.outputs], *add_parts_of_each(results[formula.outputs :])]
 

@@ -29,11 +29,13 @@ class Work(NamedTuple):
         items: how many times the kernel is called. No two items may write to the same place.
         cycles: a rough cost of them all.
         scratch: the floats that an item may use as it likes. They start at a line of the cache, uncleared.
+        in_place: whether the first output is written over the first input. XLA copies one that is still needed.
     """
 
     items: int
     cycles: float
     scratch: int = 0
+    in_place: bool = False
 
 
 def launch(
@@ -66,7 +68,8 @@ def run(
         numbers += len(shape), *shape
     target = _register(kernel, (len(sizes), len(inputs), len(outputs)))
     results = [jax.ShapeDtypeStruct(shape, dtype) for shape in outputs]
-    return jax.ffi.ffi_call(target, results)(*inputs, numbers=np.array(numbers, np.int64))
+    call_kernel = jax.ffi.ffi_call(target, results, input_output_aliases={0: 0} if work.in_place else {})
+    return call_kernel(*inputs, numbers=np.array(numbers, np.int64))
 
 
 @functools.cache
