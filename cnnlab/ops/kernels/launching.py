@@ -29,7 +29,7 @@ class Work(NamedTuple):
         items: how many times the kernel is called. No two items may write to the same place.
         cycles: a rough cost of them all.
         scratch: the floats that an item may use as it likes. They start at a line of the cache, uncleared.
-        in_place: whether the first output is written over the first input. XLA copies one that is still needed.
+        in_place: whether the first output is written over the first input. XLA copies it if need be.
     """
 
     items: int

@@ -4,13 +4,15 @@ from typing import NamedTuple
 
 import jax
 
-from cnnlab.ops.kernels import host
 from cnnlab.ops.kernels.code import Code
 from cnnlab.ops.kernels.compiler import call
 from cnnlab.ops.kernels.launching import Work, launch, parts, unravel
 from cnnlab.ops.kernels.products import LINE, Rows, panel_width
 from cnnlab.ops.kernels.transforms import Scheme, matrices, transform
 from cnnlab.ops.kernels.values import Int, Pointer, Size
+
+BAND = 128  # The rows of an item.
+ROWS_AHEAD = 2  # How far ahead memory is fetched.
 
 
 class Panels(NamedTuple):
@@ -50,8 +52,8 @@ def pack(kernel: jax.Array, panels: Panels, scheme: Scheme, is_backward: bool) -
 
     For the way back the kernel is [taps, columns, groups * depth], and its taps are reversed.
     """
-    lanes = host.target().lanes
-    work = Work(panels.groups * parts(panels.depth, lanes), panels.size / 2, scheme.window**2 * lanes**2)
+    bands = parts(panels.depth, BAND)
+    work = Work(panels.groups * panels.count * bands, panels.size / 2, scheme.window**2 * LINE * panels.width)
     return launch(_pack, work, panels, [kernel], [(panels.size,)], scheme=scheme, is_backward=is_backward)[0]
 
 
@@ -66,36 +68,50 @@ def _pack(
     scheme: Scheme,
     is_backward: bool,
 ) -> None:
-    """An item is as many rows of a group as a vector has lanes."""
-    lanes, taps = code.lanes, scheme.window**2
-    group, band = unravel(item, parts(panels.depth, lanes))
-    top, tap_size = band * lanes, panels.depth * panels.columns * panels.groups
-    rows = (panels.depth - top).at_most(lanes)
-    for column in code.range(0, panels.columns, lanes):
-        columns = (panels.columns - column).at_most(lanes)
+    """An item is a band of a panel's rows, which it writes in order."""
+    lanes, taps, side = code.lanes, scheme.window**2, range(scheme.window)
+    group, panel, band = unravel(item, panels.count, parts(panels.depth, BAND))
+    left, tap_size = panel * panels.width, panels.depth * panels.columns * panels.groups
+    width, target = (
+        (panels.columns - left).at_most(panels.width),
+        Rows(panels.first(packed, group, left), panels.width),
+    )
+    for top, rows in code.blocks(band * BAND, ((band + 1) * BAND).at_most(panels.depth), lanes):
         if is_backward:
             stored = Rows(kernel + group * panels.depth, panels.groups * panels.depth)
+            source, tap_step = Rows(scratch, panels.width), lanes * panels.width
             for tap in code.range(0, taps):
-                square = Rows(stored.at(column, top) + tap * tap_size, stored.pitch)
-                call(code, _transpose, scratch + (tap * -1 + taps - 1) * lanes**2, square, columns, rows)
-            source, tap_step = Rows(scratch, lanes), lanes**2
+                for column, columns in code.blocks(0, width, lanes):
+                    square = Rows(stored.at(left + column, top) + tap * tap_size, stored.pitch)
+                    turned = Rows(scratch + ((tap * -1 + taps - 1) * tap_step + column), source.pitch)
+                    call(code, _transpose, turned, square, columns, rows)
         else:
             stored = Rows(kernel + group * panels.columns, panels.groups * panels.columns)
-            source, tap_step = Rows(stored.at(top, column), stored.pitch), tap_size
-        target = Rows(panels.first(packed, group, column) + column % panels.width, panels.width)
-        mask, side = code.mask(columns), range(scheme.window)
+            source, tap_step = Rows(stored.at(top, left), stored.pitch), tap_size
         for row in code.range(0, rows):
-            first, place = source.at(row), target.at(top + row)
-            tile = ([(first + (i * scheme.window + j) * tap_step).load(mask) for j in side] for i in side)
-            for i, j, value in transform(matrices(scheme)[1], tile):
-                (place + (i * scheme.span + j) * panels.plane).store(value)
+            for column in code.range(0, width, lanes):
+                first, place, mask = (
+                    source.at(row, column),
+                    target.at(top + row, column),
+                    code.mask(width, column),
+                )
+                if not is_backward:
+                    for tap in range(taps):
+                        (first + (tap * tap_step + ROWS_AHEAD * source.pitch)).prefetch()
+                tile = ([(first + (i * scheme.window + j) * tap_step).load(mask) for j in side] for i in side)
+                for i, j, value in transform(matrices(scheme)[1], tile):
+                    point = place + (i * scheme.span + j) * panels.plane
+                    point.store(value)
+                    (point + ROWS_AHEAD * panels.width).prefetch()
 
 
-def _transpose(code: Code, target: Pointer, source: Rows, rows: Int, columns: Int) -> None:
+def _transpose(code: Code, target: Rows, source: Rows, rows: Int, columns: Int) -> None:
     """Writes a whole square of vectors, whose lanes from `rows` on mean nothing."""
     mask, half = code.mask(columns), code.lanes // 2
     vectors = [source.at((rows - 1).at_most(i)).load(mask) for i in range(code.lanes)]
+    for i in range(code.lanes):
+        source.at(i, LINE).prefetch()
     for _ in range(half.bit_length()):
         vectors = [mixed for i in range(half) for mixed in vectors[i].interleave(vectors[i + half])]
     for i, vector in enumerate(vectors):
-        (target + i * code.lanes).store(vector)
+        target.at(i).store(vector)
