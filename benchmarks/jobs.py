@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -50,7 +50,7 @@ def one_round(folder: Path, torch_python: str) -> dict[str, tuple[Timing, Timing
         threads = {"OMP_NUM_THREADS": str(os.cpu_count() // len(shares))}
         return run([[*script, ",".join(map(str, share))] for share in shares], folder, ALLOCATOR | threads)
 
-    lenet, step = ("--dataset=mnist.npz", f"--epochs={EPOCHS}"), ("train", "--model=resnet20", "--steps=1")
+    lenet = "--dataset=mnist.npz", f"--epochs={EPOCHS}"
     return {
         "lenet5 to 99%": (ours("a", "train", "--model=lenet5", *lenet, "--workdir=one"), theirs(1)),
         f"{SEEDS} seeds of it": (
@@ -59,17 +59,46 @@ def one_round(folder: Path, torch_python: str) -> dict[str, tuple[Timing, Timing
         ),
         "--help": (ours("c", "--help"), None),
         "predict, one file": (ours("d", "predict", "--run=one", "digit.png"), None),
-        "resnet20 to its first step": (first_step(folder, *step, "--workdir=cold"), None),
-        "the same, cache warm": (first_step(folder, *step, "--workdir=warm"), None),
+        "resnet20 to its first step": (first_step(sys.executable, folder, "cold"), None),
+        "the same, cache warm": (first_step(sys.executable, folder, "warm"), None),
     }
 
 
-def first_step(folder: Path, *arguments: str) -> Timing:
-    started, environment = time.perf_counter(), os.environ | {"XDG_CACHE_HOME": str(folder / "steps")}
+def _own_environment(python: str, folder: Path) -> dict[str, str]:
+    """With a cache in the folder. Another Python must find its own cnnlab."""
+    own_path = {} if python == sys.executable else {"PYTHONPATH": ""}
+    return {"XDG_CACHE_HOME": str(folder / "cache"), **own_path}
+
+
+def first_step(python: str, folder: Path, workdir: str) -> Timing:
+    command = python, "-m", "cnnlab", "train", "--model=resnet20", "--steps=1", f"--workdir={workdir}"
+    started, environment = time.perf_counter(), os.environ | _own_environment(python, folder)
     options = {"cwd": folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([*CNNLAB, *arguments], env=environment, **options) as process:
+    with subprocess.Popen(command, env=environment, **options) as process:
         [seconds, *_] = (time.perf_counter() - started for line in process.stderr if ": step 1/" in line)
     return seconds, []
+
+
+def default_comparison(python: str, folder: Path, workdir: str) -> Timing:
+    command = python, "-m", "cnnlab", "compare", "--seeds=3", f"--workdir={workdir}"
+    return run([command], folder, _own_environment(python, folder))
+
+
+def against_release(python: str, rounds: int) -> cnnlab.Grid:
+    """Two commands with empty caches, beside an older release. The long one runs once."""
+
+    def seconds(job: Callable[[str, Path, str], Timing], python: str) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            return job(python, Path(folder), "run")[0]
+
+    rows = []
+    jobs = ("resnet20 to its first step", first_step, rounds), ("compare, 3 seeds", default_comparison, 1)
+    for name, job, count in jobs:
+        pairs = [(seconds(job, sys.executable), seconds(job, python)) for _ in range(count)]
+        now, before = zip(*pairs, strict=True)
+        medians = " / ".join(f"{statistics.median(side):.1f}" for side in (now, before))
+        rows.append([name, medians, spread(ratios(now, before))])
+    return cnnlab.Grid(["Job", "Seconds, now / before", "Share of the time"], rows)
 
 
 def whole_jobs(torch_python: str, rounds: int) -> cnnlab.Grid:

@@ -23,6 +23,12 @@ ENVIRONMENTS = {
     "flax": ALLOCATOR | {"CNNLAB_KERNELS": "off"},
     "onnx": ALLOCATOR | {"ORT_DISABLE_TELEMETRY": "1"},
 }
+ONLY_AVX2 = {
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
 BESIDE = {"bfloat16", "onnx"}  # These run in PyTorch's environment, and are shown beside its best mode.
 FAR_BEHIND = 3  # Stock Flax drops out after one round if it takes so many times as long as cnnlab.
 
@@ -66,7 +72,7 @@ class Race(contextlib.ExitStack):
         self.case, self._all = case, {}
         self._torch_modes = [mode for mode in torch_modes if mode not in BESIDE]
         cache = self.enter_context(tempfile.TemporaryDirectory())  # Empty, until the first contestant ends.
-        shared = {"JAX_COMPILATION_CACHE_DIR": cache}
+        shared = {"JAX_COMPILATION_CACHE_DIR": cache} | (ONLY_AVX2 if case.only_avx2 else {})
         for mode in *jax_modes, *torch_modes:
             python, script = (sys.executable, "jax") if mode in jax_modes else (torch_python, "torch")
             script = "worker_onnx.py" if mode == "onnx" else f"worker_{script}.py"

@@ -20,6 +20,7 @@ class Case(NamedTuple):
     trains: bool = True
     dtype: str = "float32"
     steps: int = 1  # In one round.
+    only_avx2: bool = False
 
     @property
     def classes(self) -> int:

@@ -14,7 +14,7 @@ from typing import Any
 
 import jax
 from absl import flags
-from jobs import whole_jobs
+from jobs import against_release, whole_jobs
 from racing import Race, ratios, spread
 from serving import SEEDS, Case
 
@@ -37,7 +37,10 @@ SUITES = {
         Case("vgg11_bn", 48, 16, 0.7),
         Case("alexnet", 48, 500, 0.3),
         Case("resnet18", 96, 16, 0.45),
+        Case("googlenet", 40, 50, 0.6),
     ],
+    "airbench": [Case("airbench94", batch=2000)],
+    "avx2": [Case(name, only_avx2=True) for name in ("resnet20", "vgg11_bn")],
     "gpu": [
         Case("lenet5", dtype="bfloat16"),
         Case("resnet20", dtype="bfloat16"),
@@ -50,6 +53,8 @@ TORCH_PYTHON = flags.DEFINE_string("torch_python", None, "A Python that has PyTo
 CHOSEN = flags.DEFINE_list("suites", None, f"On a GPU by default gpu, and else {','.join(CPU_SUITES)}.")
 MODELS = flags.DEFINE_list("models", None, "Runs only the cases of these networks.")
 WITHOUT = flags.DEFINE_list("without", [], "Contestants to leave out, such as compile, flax, onnx or import.")
+COMPILED = flags.DEFINE_list("compiled", None, "Tries torch.compile, which takes minutes, on these alone.")
+RELEASE = flags.DEFINE_string("release_python", None, "For the suite release: a Python with an older cnnlab.")
 ROUNDS = flags.DEFINE_integer("rounds", 3, "Timed rounds of each contestant.", lower_bound=1)
 OVERLAP = flags.DEFINE_bool("overlap", False, "Warms up all cases at once, on a machine with many cores.")
 OUTPUT = flags.DEFINE_string("output", None, "A file to which each race is added, as a line of JSON.")
@@ -73,6 +78,8 @@ def start(suite: str, case: Case) -> Race:
         torch_modes.append("bfloat16")
     if not case.trains:
         torch_modes += ["frozen", "onnx"]
+    if case.name not in (COMPILED.value or [case.name]):
+        torch_modes.remove("compile")
     jax_modes, torch_modes = (
         [mode for mode in modes if mode not in WITHOUT.value] for modes in (jax_modes, torch_modes)
     )
@@ -132,11 +139,15 @@ def table(races: list[dict[str, Any]]) -> cnnlab.Grid:
 def main() -> None:
     suites = CHOSEN.value or (["gpu"] if jax.default_backend() == "gpu" else CPU_SUITES)
     for suite in suites:
-        check_choice("suite", suite, [*SUITES, "jobs"])
+        check_choice("suite", suite, [*SUITES, "jobs", "release"])
+    if "release" in suites and not RELEASE.value:
+        raise cnnlab.UsageError("The suite release needs --release_python.")
     print(json.dumps(environment()))
     for suite in suites:
         if suite == "jobs":
             print(f"\n{suite}\n\n{whole_jobs(TORCH_PYTHON.value, ROUNDS.value).markdown()}", flush=True)
+        elif suite == "release":
+            print(f"\n{suite}\n\n{against_release(RELEASE.value, ROUNDS.value).markdown()}", flush=True)
         elif races := list(records(suite)):
             print(f"\n{suite}\n\n{table(races).markdown()}", flush=True)
 

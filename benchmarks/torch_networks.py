@@ -268,6 +268,24 @@ def densenet(
     return nn.Sequential(*layers, nn.BatchNorm2d(maps), relu(), *global_head(maps, classes))
 
 
+def airbench(size: int, channels: int, classes: int, width: float) -> nn.Module:
+    """Its whitening filters are random, which costs the same."""
+
+    def norm(maps: int) -> list[nn.Module]:
+        layer = nn.BatchNorm2d(maps, eps=1e-12, momentum=0.4)
+        layer.weight.requires_grad = False
+        return [layer, nn.GELU()]
+
+    inputs, side = 8 * channels, (size - 1) // 8
+    layers = [nn.Conv2d(channels, inputs, 2), nn.GELU()]
+    layers[0].weight.requires_grad = False
+    for maps in (scaled(n, width) for n in (64, 256, 256)):
+        layers += [conv(inputs, maps, 3, bias=False), nn.MaxPool2d(2), *norm(maps)]
+        layers += [conv(maps, maps, 3, bias=False), *norm(maps)]
+        inputs = maps
+    return nn.Sequential(*layers, nn.MaxPool2d(side), nn.Flatten(), nn.Linear(inputs, classes, bias=False))
+
+
 NETWORKS: dict[str, Callable[[int, int, int, float], nn.Module]] = {
     "mlp": mlp,
     "lenet5": lenet5,
@@ -280,6 +298,7 @@ NETWORKS: dict[str, Callable[[int, int, int, float], nn.Module]] = {
     "resnet50": functools.partial(resnet, (3, 4, 6, 3), True),
     "densenet_bc100": functools.partial(densenet, (16, 16, 16), 12),
     "densenet121": functools.partial(densenet, (6, 12, 24, 16), 32),
+    "airbench94": airbench,
 }
 
 

@@ -16,6 +16,7 @@ from stock_resnet import StockResNet20
 
 import cnnlab
 from cnnlab.cli.process import keep_freed_memory
+from cnnlab.ops.kernels import host
 from cnnlab.plans.fitting import create_loop
 from cnnlab.plans.rows import plan_rows
 from cnnlab.records import RunInMemory
@@ -26,6 +27,8 @@ MOST_DATA_BYTES = 150e6  # About the size of CIFAR.
 def prepare(mode: str, case: Case) -> Round:
     if mode != "import":
         keep_freed_memory()
+    if case.only_avx2:
+        host.supported = lambda: (host.AVX2,)
     shape = case.size, case.size, 3
     count = max(min(case.batch * case.steps, int(MOST_DATA_BYTES / np.prod(shape))), case.batch, 10)
     images = np.random.default_rng(0).integers(0, 256, (count, *shape), np.uint8)
