@@ -4,11 +4,12 @@ import ctypes
 import math
 import mmap
 
+import jax
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
-from cnnlab.ops.kernels import channelwise, convolution, host, joining, launching, pooling, response
+from cnnlab.ops.kernels import channelwise, convolution, host, joining, launching, pooling, response, threefry
 from cnnlab.ops.kernels.compiler import address_of
 from cnnlab.ops.kernels.geometry import Axis, Geometry
 from cnnlab.ops.kernels.transforms import COPY
@@ -169,8 +170,19 @@ def check_response(random, _):
     assert_close(response.gradient(settings, x, dy), wanted)
 
 
+def check_threefry(random, _):
+    """The buffers here hold floats, whose bits are the words."""
+    words, length = random.integers(2**32, size=2, dtype=np.uint32), width(random, 10_000)
+    arguments = words.view(np.float32), np.zeros((), np.float32), length
+    pairs, folded = (threefry.hashes(*arguments, is_folded).view(np.uint32) for is_folded in (False, True))
+    np.testing.assert_array_equal(pairs, np.asarray(jax.random.split(words, 10_000))[:length])
+    np.testing.assert_array_equal(folded, pairs[:, 0] ^ pairs[:, 1])
+
+
 @pytest.mark.parametrize("count", [25, pytest.param(2500, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("check", [check_convolution, check_pools, check_channelwise, check_response])
+@pytest.mark.parametrize(
+    "check", [check_convolution, check_pools, check_channelwise, check_response, check_threefry]
+)
 def test_kernels_match_numpy_and_stay_inside_their_buffers(check, count, random, monkeypatch):
     for _ in range(count):
         check(random, monkeypatch)

@@ -51,7 +51,9 @@ def test_the_bits_depend_on_neither_threads_nor_cores(monkeypatch):
 )
 def test_a_kernel_refuses_buffers_that_it_was_not_planned_for(change, message, monkeypatch):
     ffi_call = jax.ffi.ffi_call
-    monkeypatch.setattr(jax.ffi, "ffi_call", lambda *a, **_: lambda x, **sizes: ffi_call(*a)(*change(x), **sizes))
+    monkeypatch.setattr(
+        jax.ffi, "ffi_call", lambda *a, **_: lambda x, **sizes: ffi_call(*a)(*change(x), **sizes)
+    )
     with pytest.raises(Exception, match=f"A cnnlab kernel .*{message}"):
         sharing.add_parts(np.ones((2, 4), np.float32)).block_until_ready()
 
