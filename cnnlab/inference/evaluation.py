@@ -14,7 +14,7 @@ from cnnlab.devices import Devices, unreplicate
 from cnnlab.errors import UsageError
 from cnnlab.inference.answers import Answers, Scores
 from cnnlab.inference.classifier import Classifier
-from cnnlab.ops import BATCH_AXIS
+from cnnlab.ops import BATCH_AXIS, fused
 
 MOST_PER_DEVICE = 128
 PIXELS_PER_DEVICE = 16 * 224 * 224
@@ -36,7 +36,7 @@ class Forward:
         self._batch_size = math.ceil(wanted / self._devices.count) * self._devices.count
 
         def gathered(variables: Mapping[str, Any], pixels: jax.Array) -> jax.Array:
-            return jax.lax.all_gather(function(variables, pixels), BATCH_AXIS, tiled=True)
+            return jax.lax.all_gather(fused(function)(variables, pixels), BATCH_AXIS, tiled=True)
 
         self._call = self._devices.map(gathered)
 
@@ -83,6 +83,7 @@ def join_views(logits: np.ndarray) -> np.ndarray:
 
 
 def score(logits: np.ndarray, labels: np.ndarray) -> Scores:
+    """The scores of [examples, classes] logits against their labels."""
     return Answers.of([logits], labels).scores()
 
 

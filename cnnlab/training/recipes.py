@@ -17,7 +17,7 @@ FEW_PHOTOGRAPHS = 5000
 _today = functools.partial(Recipe, "default", epochs=20, crop="area", shift=4, flip=True, label_smoothing=0.1)
 # Without BatchNorm, plain SGD is at the mercy of the learning rate and can stay at chance.
 _UNNORMALIZED = _today(learning_rate=0.001, weight_decay=0.05, clip_norm=1.0)
-_NORMALIZED = _today(optimizer="nesterov", learning_rate=0.3, weight_decay=5e-4)
+_NORMALIZED = _today(optimizer="nesterov", learning_rate=0.3, weight_decay=5e-4, clip_norm=1.0)
 _LENET = _today(epochs=6, batch_size=64, learning_rate=0.008, weight_decay=0.1, shift=1)
 
 # Jordan (2024), in the form for Muon.
@@ -45,8 +45,9 @@ _DEFAULT = {
     "net": Recipe("default", epochs=20, batch_size=64, learning_rate=0.01, scaling="lenet"),
     "lenet": _LENET.override(scaling="lenet"),
     "lenet_modern": _LENET,
-    **dict.fromkeys(("alexnet", "zfnet", "nin", "vgg", "googlenet"), _UNNORMALIZED),
+    **dict.fromkeys(("alexnet", "zfnet", "vgg", "googlenet"), _UNNORMALIZED),
     **dict.fromkeys(("resnet", "preact_resnet", "wrn", "resnext", "densenet", "se_resnet"), _NORMALIZED),
+    "nin": _UNNORMALIZED.override(optimizer="muon", learning_rate=0.01),  # AdamW is slow to get it started.
     "airbench": dataclasses.replace(
         _AIRBENCH, name="default", epochs=20, batch_size=512, validation_size=0.1, crop="area", test_crops=1
     ),

@@ -16,7 +16,7 @@ from jax import lax
 from cnnlab.devices import quick_to_compile
 from cnnlab.layers.stock import adapt_stock_layers
 from cnnlab.models.calling import in_mode, with_batch_axis
-from cnnlab.ops import BATCH_AXIS, batch_is_split, only_native
+from cnnlab.ops import BATCH_AXIS, batch_is_split, fused, only_native
 from cnnlab.training.losses import Loss, cross_entropy
 from cnnlab.training.mixing import Mix, partners
 from cnnlab.training.optimizers import update
@@ -102,7 +102,7 @@ def first_state(model: nn.Module, input_shape: tuple[int, ...]) -> Any:
         inputs = jnp.zeros((2, *input_shape), jnp.float32)
         return create_state(jax.random.key(seed), inputs, model=model, optimizer=optax.identity())
 
-    return jax.jit(create, compiler_options=quick_to_compile())
+    return jax.jit(fused(create), compiler_options=quick_to_compile())
 
 
 def fitted_to_data(model: nn.Module, inputs: np.ndarray | jax.Array) -> dict[str, Any]:
