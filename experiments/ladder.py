@@ -1,7 +1,7 @@
 """What did each idea buy? From softmax to airbench94, one change at a time.
 
 python experiments/ladder.py                              # 4,000 digits, a quarter of the width
-python experiments/ladder.py --dataset=cifar10 --seeds=5
+python experiments/ladder.py --dataset=cifar10
 
 To add an idea, give `Climber` a field for it if it is no recipe option, and put a `Rung` in the list.
 """
@@ -69,27 +69,21 @@ class Climber(nn.Module):
 
 
 def rungs(data: cnnlab.Dataset) -> list[Rung]:
-    plain = cnnlab.Recipe("ladder", optimizer="sgd", weight_decay=5e-4)
+    plain = cnnlab.Recipe("ladder", optimizer="sgd", weight_decay=5e-4, clip_norm=1)
     usual = cnnlab.get_recipe("paper", "resnet20", data)  # It knows whether these images may be mirrored.
     ladder = [
-        Rung("Softmax", 1958, "Cox", {"recipe": plain}, model=Climber, rate=0.01),
-        Rung("A hidden layer", 1986, "Rumelhart et al.", {"hidden_layer": True}, rate=0.03),
-        Rung("Convolution and pooling", 1990, "LeCun et al.", {"convolution": True}, rate=0.1),
-        Rung(
-            "ReLU and max-pooling",
-            2009,
-            "Jarrett et al.",
-            {"activation": "relu", "pooling": "max"},
-            rate=0.03,
-        ),
+        Rung("Softmax", 1958, "Cox", {"recipe": plain}, model=Climber, rate=0.03),
+        Rung("A hidden layer", 1986, "Rumelhart et al.", {"hidden_layer": True}, rate=0.1),
+        Rung("Convolution and pooling", 1990, "LeCun et al.", {"convolution": True}),
+        Rung("ReLU and max-pooling", 2009, "Jarrett et al.", {"activation": "relu", "pooling": "max"}),
         Rung("Augmentation", 2012, "Krizhevsky et al.", {"shift": usual.shift, "flip": usual.flip}),
         Rung("Dropout", 2012, "Hinton et al.", {"dropout": 0.5}),
         Rung("Deep 3x3 stacks", 2014, "Simonyan and Zisserman", {"stacks": True}),
-        Rung("BatchNorm", 2015, "Ioffe and Szegedy", {"normalization": "batch"}, rate=0.1),
+        Rung("BatchNorm", 2015, "Ioffe and Szegedy", {"normalization": "batch"}),
         Rung("Global mean pooling", 2013, "Lin et al.", {"global_pooling": True}),
         Rung("Shortcuts", 2015, "He et al.", {"shortcuts": True}),
         Rung("Label smoothing", 2016, "Szegedy et al.", {"label_smoothing": 0.1}),
-        Rung("Muon", 2024, "Jordan et al.", {"optimizer": "muon", "weight_decay": 0.1}, rate=0.01),
+        Rung("Muon", 2024, "Jordan et al.", {"optimizer": "muon", "weight_decay": 0.1}, rate=0.02),
         Rung("airbench94", 2024, "Jordan", model="airbench94"),
     ]
     if data.mirrorable:
@@ -108,5 +102,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    cli.define_comparison_flags(flags.FLAGS)
+    cli.define_comparison_flags(flags.FLAGS, seeds=5)
     cli.run(main)

@@ -18,14 +18,15 @@ from cnnlab.data.slices import without
 from cnnlab.devices import on_writer
 from cnnlab.errors import UsageError
 from cnnlab.inference import Answers, Forward, Scores, predict_logits
+from cnnlab.plans import fingerprints
 from cnnlab.plans.plan import Plan
-from cnnlab.records import Store
+from cnnlab.records import RunFolder, Store
 from cnnlab.records.formats import FORMAT_VERSION
 from cnnlab.records.provenance import command, environment
 from cnnlab.training.feeds import Feed, ResidentFeed, create_feed
 from cnnlab.training.loop import Loop, SeedRun, Variables
 from cnnlab.training.step import FROM_DATA, fitted_to_data
-from cnnlab.training.trainer import Trainer, devices_for
+from cnnlab.training.trainer import Trainer, devices_for, seeds_are_batched
 from cnnlab.training.transfer import feature_extractor
 
 FEATURES_AT_ONCE = 1024
@@ -36,11 +37,15 @@ type Examine = Callable[[Variables, int], Answers]
 
 
 def fit(
-    plan: Plan, stores: Mapping[int, Store], checkpoint_every: int | None = None, verbose: bool = True
+    plan: Plan,
+    stores: Mapping[int, Store],
+    checkpoint_every: int | None = None,
+    verbose: bool = True,
+    ready_loop: Callable[[], tuple[Loop, Examine]] | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Trains or continues the run of each seed, and gives its result. A finished run is only read.
 
-    Each store must be empty, or hold a run of this very plan.
+    Each store must be empty, or hold a run of this very plan. `ready_loop` stands for `create_loop`.
     """
     results = on_writer(lambda: {seed: store.result() for seed, store in stores.items()})
     if finished := [result for result in results.values() if result]:
@@ -49,8 +54,12 @@ def fit(
     waiting = [seed for seed, result in results.items() if not result]
     if not waiting:
         return
-    loop, examine = create_loop(plan, verbose)
+    loop, examine = ready_loop() if ready_loop else create_loop(plan, verbose)
     loop = dataclasses.replace(loop, checkpoint_every=checkpoint_every)
+    is_new = any(isinstance(store, RunFolder) and not store.exists() for store in stores.values())
+    if is_new and jax.process_count() == 1 and not seeds_are_batched():
+        fingerprints.start_compiling(plan.probes)  # For the new folders' records, on another core.
+        loop.trainer.compile()
     groups = math.ceil(len(waiting) / loop.trainer.seeds_at_once(plan.facts["multiply_adds"]))
     for group in np.array_split(waiting, groups):
         claimed = {seed: stores[seed] for seed in group.tolist()}

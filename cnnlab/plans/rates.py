@@ -1,5 +1,7 @@
 """The search behind `--tune learning_rate=auto`, which needs no list of candidates."""
 
+import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -10,11 +12,12 @@ import jax
 from cnnlab.console import log
 from cnnlab.devices import on_writer
 from cnnlab.errors import ModelError, UsageError, blaming
-from cnnlab.plans.fitting import fit
+from cnnlab.plans.fitting import Examine, create_loop, fit
 from cnnlab.plans.matching import find_run_folder
 from cnnlab.plans.plan import Plan
 from cnnlab.plans.rows import Rows, Values
 from cnnlab.records import RunFolder, RunInMemory, Store
+from cnnlab.training.loop import Loop
 
 TUNING_SEED = 1000  # No table reports this seed, so none is favoured by the choice of a rate.
 RATE_FACTOR = 3
@@ -56,13 +59,20 @@ def with_best_rates(rows: Rows, runs_dir: Path | None, verbose: bool) -> tuple[R
 
 def _at_best_rate(plan: Plan, runs_dir: Path | None, verbose: bool) -> tuple[Plan, dict[str, Any]]:
     """The plan at the rate with the lowest validation error, and the record of that choice."""
+    first_loop = functools.cache(functools.partial(create_loop, plan, verbose))
+
+    def loop_at(rate: float) -> tuple[Loop, Examine]:
+        loop, examine = first_loop()
+        return dataclasses.replace(loop, trainer=loop.trainer.at_rate(rate)), examine
 
     def attempt(rate: float) -> Outcome:
         trial = plan.at_rate(rate).relabelled(f"{plan.label} learning_rate={rate:g}", {})
         store: Store = RunInMemory()
         if runs_dir:
             store = RunFolder(on_writer(lambda: find_run_folder(trial, TUNING_SEED, runs_dir)))
-        [result] = fit(trial, {TUNING_SEED: store}, verbose=verbose)
+        # The user's optimiser has its rate compiled in, and so needs a loop of its own for each.
+        ready_loop = None if "optimizer" in plan.own else functools.partial(loop_at, rate)
+        [result] = fit(trial, {TUNING_SEED: store}, verbose=verbose, ready_loop=ready_loop)
         has_diverged = result["status"] == "diverged"
         if verbose:
             outcome = "diverged" if has_diverged else f"validation error {result['validation_error']:.2f}%"

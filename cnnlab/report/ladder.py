@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 # By verdict: the words, the colour of the step, and that of its text.
 LOOKS = {
     "better": ("a gain", "#9ecae1", "#08519c"),
-    "within noise": ("no gain shown", "#e3e3e3", "#555555"),
+    "within noise": ("within noise", "#e3e3e3", "#555555"),
     "worse": ("a loss", "#fdbe85", "#a63603"),
     None: ("no verdict", "#f5f5f5", "#555555"),
 }
@@ -84,7 +84,10 @@ class Ladder(Displayed):
             if error:
                 self._draw_step(axes, place, name, error, floor)
 
-        names = [f"{textwrap.fill(canvas.plain(rung['name']), 13)}\n{rung['year']}" for rung in self.rungs]
+        names = [
+            f"{textwrap.fill(canvas.plain(rung['name']), 12, break_on_hyphens=False)}\n{rung['year']}"
+            for rung in self.rungs
+        ]
         axes.set_xticks(range(len(names)), names, fontsize=9)
         axes.set_yscale("log")
         axes.set_yticks([100 - tick for tick in ACCURACY_TICKS], [f"{tick:g}" for tick in ACCURACY_TICKS])

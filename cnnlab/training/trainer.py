@@ -4,11 +4,13 @@ A small network cannot fill the machine, so several of its seeds advance at once
 batched program, and on a CPU as the program of one seed on several threads.
 """
 
+import contextlib
+import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
@@ -97,6 +99,15 @@ class Trainer:
         self._start_optimizer = jax.jit(optimizer.init, compiler_options=quick_to_compile())
         self._has_compiled = False
 
+    def at_rate(self, rate: float) -> Self:
+        """A trainer for another learning rate, which shares this one's compiled programs."""
+        trainer = copy.copy(self)
+        trainer.recipe, trainer._rate = (
+            self.recipe.override(learning_rate=rate),
+            np.full_like(self._rate, rate),
+        )
+        return trainer
+
     def start(self, seed: int, begin: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> Carry:
         """The carry before the first step, on the host. `begin` may change its variables."""
         state = jax.device_get(self.first_state(np.uint32(seed)))
@@ -155,6 +166,13 @@ class Trainer:
             with ThreadPoolExecutor(len(seeds)) as threads:
                 return list(threads.map(alone, carries, seeds))
         return list(map(alone, carries, seeds, strict=True))
+
+    def compile(self) -> None:
+        """Does now what the first step of one seed would."""
+        if self._has_compiled:
+            return
+        with contextlib.closing(self.feed):
+            self._compile(self.devices.replicate(self.start(0)), next(self._calls(0, 0, 1)))
 
     def with_new_curvature(self, carry: Carry) -> Carry:
         """Hands Levenberg-Marquardt its curvature."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import json
 import math
 import runpy
 from pathlib import Path
@@ -87,6 +88,15 @@ def test_the_runs_differ_in_the_change_and_the_tuned_rate(ladder):
         choice = row.tuned["learning_rate"]
         errors = dict(zip(choice["values"], choice["validation_errors"], strict=True))
         assert errors[row.recipe["learning_rate"]] == min(errors.values())
+
+
+def test_a_searched_rate_trains_as_a_run_at_that_rate_does(ladder):
+    choice = ladder.table.rows[0].tuned["learning_rate"]
+    rate = choice["values"][0]
+    run = cnnlab.train("softmax", tiny.dataset(), seed=choice["seed"], learning_rate=rate, **LINEAR.change)
+    found = [json.loads(path.read_text()) for path in ladder.table.workdir.glob("rates/Softmax*/result.json")]
+    losses = {each["settings"]["recipe"]["learning_rate"]: each["validation_loss"] for each in found}
+    assert losses[rate] == run.result["validation_loss"] and len(set(losses.values())) > 2
 
 
 def test_a_gain_is_the_paired_fall_of_the_error(ladder):
