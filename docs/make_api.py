@@ -12,7 +12,8 @@ NAMESPACES = ("cnnlab", "cnnlab.data", "cnnlab.models", "cnnlab.layers", "cnnlab
 DATA_NAMES = ("Split", "batch_indices", "evaluation_batches", "find_images", "prepare", "training_batches")
 INTRODUCTION = """# API reference
 
-`python docs/make_api.py` writes this page from the docstrings, and the tests run its examples.
+`python docs/make_api.py` writes this page from the docstrings, and the tests run its examples. Where an
+example does not import a name, it is one of the same namespace, or `jax`, `jnp`, `np`, `nn` or `optax`.
 """
 
 type Item = griffe.Object | griffe.Alias
@@ -33,9 +34,12 @@ def public_names() -> dict[str, dict[str, Item]]:
         names = {"cnnlab": module.imports, "cnnlab.data": DATA_NAMES}.get(namespace, module.exports)
         namespaces[namespace] = {}
         for name in sorted(names, key=lambda name: (name.lower(), name)):
-            item = module[name]
-            is_ours = not item.is_alias or item.target_path.startswith("cnnlab.")
-            if is_ours and (item.is_class or item.is_function) and item.canonical_path not in listed:
+            # A function may share its name with its file, so the import is followed, and not the name.
+            path = module.imports.get(name, f"{namespace}.{name}")
+            if not path.startswith("cnnlab."):
+                continue
+            item = package.modules_collection[path]
+            if (item.is_class or item.is_function) and item.canonical_path not in listed:
                 listed.add(item.canonical_path)
                 namespaces[namespace][name] = item
     return namespaces

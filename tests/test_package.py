@@ -1,9 +1,6 @@
 """The rules that hold for the package as a whole."""
 
 import ast
-import doctest
-import importlib
-import pkgutil
 import subprocess
 import sys
 from pathlib import Path
@@ -66,15 +63,6 @@ def test_importing_changes_nothing_and_commands_define_no_global_flag():
         [sys.executable, "-c", IMPORT_EVERYTHING], capture_output=True, text=True, check=False
     )
     assert done.returncode == 0, done.stderr
-
-
-def test_the_examples_in_docstrings():
-    modules = [
-        importlib.import_module(module.name) for module in pkgutil.walk_packages(cnnlab.__path__, "cnnlab.")
-    ]
-    results = [doctest.testmod(module) for module in modules]
-    assert sum(result.attempted for result in results) > 10
-    assert not sum(result.failed for result in results)
 
 
 def test_mypy_sees_the_public_calls_in_a_users_file(tmp_path):
