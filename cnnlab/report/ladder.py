@@ -84,10 +84,7 @@ class Ladder(Displayed):
             if error:
                 self._draw_step(axes, place, name, error, floor)
 
-        names = [
-            f"{textwrap.fill(canvas.plain(rung['name']), 12, break_on_hyphens=False)}\n{rung['year']}"
-            for rung in self.rungs
-        ]
+        names = [f"{_wrapped(rung['name'])}\n{rung['year']}" for rung in self.rungs]
         axes.set_xticks(range(len(names)), names, fontsize=9)
         axes.set_yscale("log")
         axes.set_yticks([100 - tick for tick in ACCURACY_TICKS], [f"{tick:g}" for tick in ACCURACY_TICKS])
@@ -142,6 +139,10 @@ class Ladder(Displayed):
             f"{len(first.results)}. A gain is in points over the rung before, with paired intervals that all "
             "hold together at 95%. Each rate was chosen by the validation error of one further seed."
         )
+
+
+def _wrapped(name: str) -> str:
+    return textwrap.fill(canvas.plain(name), 12, break_on_hyphens=False)
 
 
 def _error(row: Row) -> float | None:
