@@ -101,6 +101,8 @@ def check_convolution(random, monkeypatch):
     shape = Geometry(width(random, 12), *axes, width(random, 450), width(random), width(random, 4))
     if random.random() < 0.3:  # So few maps that pixels are joined.
         shape = shape._replace(channels=width(random, 10), features=width(random, 10), groups=1)
+    if random.random() < 0.15:  # A product with a kernel of its own.
+        shape = shape._replace(channels=16, features=int(random.choice([16, width(random, 16)])))
     while shape.pixels * shape.taps * shape.input_pitch > 2e6:
         shape = shape._replace(images=1, channels=shape.channels // 2 + 1)
     monkeypatch.setattr(convolution, "choose_scheme", lambda _: scheme)

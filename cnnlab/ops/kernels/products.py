@@ -145,7 +145,7 @@ def _product(
         }
         a_rows, a_offset, b_row = [a.at(index) for index in row], Variable(code.integer(0)), Variable(b.data)
         for _, count in code.blocks(0, depth, TURN):
-            _prefetch(code, upcoming)
+            advance(code, upcoming)
             for _ in code.range(0, count):
                 factors = {j: (b_row.value + j).load(masks.get(j)) for j in offsets}
                 for i, a_row in enumerate(a_rows):
@@ -163,7 +163,8 @@ def _product(
             out.at(row[i], j).store(result, masks.get(j))
 
 
-def _prefetch(code: Code, table: Pointer) -> None:
+def advance(code: Code, table: Pointer) -> None:
+    """Takes one turn of the `Streams` with this table."""
     for index in code.range(1, len(STREAM) * table.read(Int), len(STREAM)):
         stream = table.word(index)
         cursor, step = stream.word(CURSOR).read(Pointer), stream.word(STEP).read(Int)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import jax
 
-from cnnlab.ops.kernels import host
+from cnnlab.ops.kernels import host, squares
 from cnnlab.ops.kernels.code import Code
 from cnnlab.ops.kernels.compiler import call
 from cnnlab.ops.kernels.geometry import Geometry
@@ -163,6 +163,8 @@ def convolve(
         most = 48 if panels.size <= 8 * SMALL_WEIGHTS else 72
     shares = Shares.of(tile_count(shape, scheme), most, panels)
     rounds = scheme.points * turns(shares.block, shape.channels, shares.columns)
+    if is_square := squares.suits(shape.channels, shape.features):
+        rounds = scheme.points * parts(shares.block, squares.ROWS)
     planes = (0, 0) if is_small else (panels.plane, shares.block * shape.channels)
     per_point = turns(shares.block, shape.channels, panels.width)
     steps = (
@@ -173,7 +175,8 @@ def convolve(
     scratch = zeros + scheme.points * (shares.block * (pitch + panels.width) + 2 * LINE)
     work = Work(shares.items(panels), cycles(shape, scheme), scratch)
     sizes = _Forward(shape, panels, shares, zeros, pitch, steps, int(relu))
-    return launch(_winograd, work, sizes, [x, packed, bias, other], [shape.output_shape], scheme=scheme)[0]
+    constants = {"scheme": scheme, "is_square": is_square}
+    return launch(_winograd, work, sizes, [x, packed, bias, other], [shape.output_shape], **constants)[0]
 
 
 def _winograd(
@@ -188,6 +191,7 @@ def _winograd(
     y: Pointer,
     *,
     scheme: Scheme,
+    is_square: bool,
 ) -> None:
     shape, panels, shares = sizes.shape, sizes.panels, sizes.shares
     rows, columns = shape.rows, shape.columns
@@ -205,6 +209,10 @@ def _winograd(
         for column, width in code.blocks(*column_range, panels.width):
             weights = Planes(panels.first(packed, group, column), panels.width, panels.plane)
             for point in code.range(0, scheme.points):
+                if is_square:
+                    places = (each.plane(point).data for each in (products, inputs, weights))
+                    call(code, squares.times_square, *places, count, upcoming.table)
+                    continue
                 following = (point + 1) % scheme.points
                 upcoming.start(2, weights.plane(point + 1).data, inputs.plane(following).data)
                 operands = products.plane(point), (inputs.plane(point), 1), weights.plane(point)
@@ -235,7 +243,8 @@ def kernel_gradient(shape: Geometry, scheme: Scheme, x: jax.Array, dy: jax.Array
     is_small = shape.channels * shape.features * scheme.points <= 2 * SMALL_WEIGHTS
     pieces = Pieces.of(shape, tile_count(shape, scheme), 32 if is_small else 64, 128, 128)
     high, wide, block = pieces.channels, pieces.features, pieces.block
-    rounds = turns(high, block, wide)
+    is_square = squares.suits(shape.channels, shape.features)
+    rounds = parts(block, squares.ROWS) if is_square else turns(high, block, wide)
     input_step, output_step = _prefetch_steps(shape, scheme, block, scheme.points * rounds)
     steps = (
         parts(input_step * min(high, shape.input_pitch), shape.input_pitch),
@@ -246,7 +255,8 @@ def kernel_gradient(shape: Geometry, scheme: Scheme, x: jax.Array, dy: jax.Array
     scratch = zeros + scheme.points * (high * wide + block * (high + wide) + 3 * LINE)
     work = Work(pieces.items(shape), cycles(shape, scheme), scratch)
     sizes = _Gradient(shape, pieces, zeros, panel_width(wide), steps)
-    return add_parts(*launch(_winograd_gradient, work, sizes, [x, dy], [pieces.shape(shape)], scheme=scheme))
+    constants = {"scheme": scheme, "is_square": is_square}
+    return add_parts(*launch(_winograd_gradient, work, sizes, [x, dy], [pieces.shape(shape)], **constants))
 
 
 def _winograd_gradient(
@@ -259,6 +269,7 @@ def _winograd_gradient(
     dw: Pointer,
     *,
     scheme: Scheme,
+    is_square: bool,
 ) -> None:
     shape, pieces, rows, columns = sizes.shape, sizes.pieces, sizes.shape.rows, sizes.shape.columns
     piece = pieces.locate(item, shape)
@@ -284,7 +295,19 @@ def _winograd_gradient(
                 out, right = (Rows(each.plane(point).data + column, wide) for each in (sums, outputs))
                 start = Rows(is_first.where(zeros, out.data), is_first.where(code.integer(0), wide))
                 left = Rows(inputs.plane(point).data, 1), high
-                multiply(code, out, left, right, (piece.channels, count, width), upcoming, start)
+                if is_square:
+                    call(
+                        code,
+                        squares.add_to_square,
+                        out.data,
+                        start,
+                        left[0].data,
+                        right.data,
+                        count,
+                        upcoming.table,
+                    )
+                else:
+                    multiply(code, out, left, right, (piece.channels, count, width), upcoming, start)
     for channel in code.range(0, piece.channels):
         for feature, mask in code.vectors(piece.features):
             tile = _gather_points(sums.plane(0).at(channel, feature), sums.step, scheme.span)
