@@ -96,8 +96,8 @@ def _pack(
                     code.mask(width, column),
                 )
                 if not is_backward:
-                    for tap in range(taps):
-                        (first + (tap * tap_step + ROWS_AHEAD * source.pitch)).prefetch()
+                    for number in range(taps):
+                        (first + (number * tap_step + ROWS_AHEAD * source.pitch)).prefetch()
                 tile = ([(first + (i * scheme.window + j) * tap_step).load(mask) for j in side] for i in side)
                 for i, j, value in transform(matrices(scheme)[1], tile):
                     point = place + (i * scheme.span + j) * panels.plane
