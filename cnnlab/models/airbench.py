@@ -29,9 +29,9 @@ def partly_identity(key: jax.Array, shape: tuple[int, ...], dtype: Dtype = jnp.f
     return jnp.where(jnp.arange(outputs) < inputs, identity, kernel)
 
 
-def unit_uniform(key: jax.Array, shape: tuple[int, ...], dtype: Dtype = jnp.float32) -> jax.Array:
-    """Uniform, with a standard deviation of 1."""
-    return jax.random.uniform(key, shape, dtype, -math.sqrt(3), math.sqrt(3))
+def small_uniform(key: jax.Array, shape: tuple[int, ...], dtype: Dtype = jnp.float32) -> jax.Array:
+    """Uniform, with a standard deviation of 1 / fan-in."""
+    return jax.random.uniform(key, shape, dtype, -math.sqrt(3), math.sqrt(3)) / shape[0]
 
 
 def whitening_filters(images: jax.Array) -> jax.Array:
@@ -108,6 +108,5 @@ class Airbench(Network):
         side = min(x.shape[1:3])  # 3 on CIFAR.
         x = flatten(MaxPool(side, side, name="pool")(x))
 
-        # Dividing the input by its length, and not the logits, leaves the head as the last layer.
-        head = nn.Dense(self.num_classes, False, jnp.float32, kernel_init=unit_uniform, name="head")
-        return head(x / x.shape[-1])
+        # The author divides the logits by the fan-in. Here the weights and his optimiser do.
+        return nn.Dense(self.num_classes, False, jnp.float32, kernel_init=small_uniform, name="head")(x)

@@ -68,13 +68,20 @@ def open_comparison_folder(
     return folder
 
 
-def folder_for_rates(workdir: Location | None, runs_dir: Location | None, dataset: Dataset) -> Path | None:
-    """Where the runs of a search for learning rates are kept."""
+def folder_for_rates(
+    workdir: Location | None, runs_dir: Location | None, plans: Mapping[str, Plan], dataset: Dataset
+) -> Path | None:
+    """Where the runs of a search for learning rates are kept. Refuses a folder that no rate could suit."""
     if workdir is None:
         return None if runs_dir is None else Path(runs_dir, RATES).expanduser()
     folder = Path(workdir).expanduser()
-    check_comparison_folder(folder, dataset.fingerprint())
     files.refuse_links(folder, RATES)
+    at_stored_rates = {}
+    for plan, _, path in _runs(folder, plans, seeds=1):
+        run = RunFolder(path)
+        rate = run.exists() and run.config()["settings"]["recipe"]["learning_rate"]
+        at_stored_rates[path.parent.name] = plan.at_rate(rate) if rate else plan
+    check_comparison(folder, at_stored_rates, 1, dataset)
     return folder / RATES
 
 

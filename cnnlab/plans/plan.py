@@ -40,6 +40,7 @@ class Plan:
         temperature, prior: see `Classifier`.
         facts: what a table says of the network, whatever its training gives.
         origin: where the data and weights came from, and the model's arguments, as the user gave them.
+        pinned: the settings that were asked of this row alone, which no tuning changes.
         tuned: the values that set this plan apart from the other candidates of its row.
     """
 
@@ -67,6 +68,7 @@ class Plan:
     prior: tuple[float, ...] | None
     facts: Mapping[str, Any]
     origin: Mapping[str, Any]
+    pinned: frozenset[str] = frozenset()
     tuned: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property

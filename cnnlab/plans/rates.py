@@ -4,19 +4,16 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
 
 from cnnlab.console import log
-from cnnlab.devices import on_writer
 from cnnlab.errors import ModelError, UsageError, blaming
 from cnnlab.plans.fitting import Examine, create_loop, fit
-from cnnlab.plans.matching import find_run_folder
 from cnnlab.plans.plan import Plan
 from cnnlab.plans.rows import Rows, Values
-from cnnlab.records import RunFolder, RunInMemory, Store
+from cnnlab.records import RunInMemory, Store
 from cnnlab.training.loop import Loop
 
 TUNING_SEED = 1000  # No table reports this seed, so none is favoured by the choice of a rate.
@@ -36,28 +33,37 @@ def asks_for_search(tune: Values | None, sweep: Values | None) -> bool:
     return True
 
 
-def with_best_rates(rows: Rows, runs_dir: Path | None, verbose: bool) -> tuple[Rows, dict[str, Any]]:
-    """The rows at their best rates, and by label what was tried. A finished optimiser keeps its own rate."""
+def with_best_rates(
+    rows: Rows, store_for: Callable[[Plan], Store], checkpoint_every: int | None, verbose: bool
+) -> tuple[Rows, dict[str, Any]]:
+    """The rows at their best rates, and by label what was tried. A row with a rate of its own keeps it.
+
+    `store_for` gives the place for a trial's run of `TUNING_SEED`.
+    """
     searched = {
         label: plans[0]
         for label, plans in rows.items()
-        if not isinstance(plans, ModelError) and "learning_rate" not in plans[0].idle
+        if not isinstance(plans, ModelError) and "learning_rate" not in {*plans[0].idle, *plans[0].pinned}
     }
     if not searched:
-        raise UsageError("learning_rate has no effect on any row, so it cannot be tuned.")
+        raise UsageError("Every row has a learning_rate of its own, so none can be tuned.")
     tuned, choices = dict(rows), {}
     for label, plan in searched.items():
         try:
             with blaming(label):
-                best, choice = _at_best_rate(plan, runs_dir, verbose)
+                best, choice = _at_best_rate(plan, store_for, checkpoint_every, verbose)
             tuned[label], choices[label] = [best], {"learning_rate": choice}
         except ModelError as error:
+            if jax.process_count() > 1:
+                raise  # The hosts would no longer be at the same row.
             tuned[label] = error
         jax.clear_caches()  # They would keep each row's data on the devices.
     return tuned, choices
 
 
-def _at_best_rate(plan: Plan, runs_dir: Path | None, verbose: bool) -> tuple[Plan, dict[str, Any]]:
+def _at_best_rate(
+    plan: Plan, store_for: Callable[[Plan], Store], checkpoint_every: int | None, verbose: bool
+) -> tuple[Plan, dict[str, Any]]:
     """The plan at the rate with the lowest validation error, and the record of that choice."""
     first_loop = functools.cache(functools.partial(create_loop, plan, verbose))
 
@@ -67,12 +73,12 @@ def _at_best_rate(plan: Plan, runs_dir: Path | None, verbose: bool) -> tuple[Pla
 
     def attempt(rate: float) -> Outcome:
         trial = plan.at_rate(rate).relabelled(f"{plan.label} learning_rate={rate:g}", {})
-        store: Store = RunInMemory()
-        if runs_dir:
-            store = RunFolder(on_writer(lambda: find_run_folder(trial, TUNING_SEED, runs_dir)))
+        store = store_for(trial)
         # The user's optimiser has its rate compiled in, and so needs a loop of its own for each.
         ready_loop = None if "optimizer" in plan.own else functools.partial(loop_at, rate)
-        [result] = fit(trial, {TUNING_SEED: store}, verbose=verbose, ready_loop=ready_loop)
+        [result] = fit(trial, {TUNING_SEED: store}, checkpoint_every, verbose, ready_loop)
+        if isinstance(store, RunInMemory):
+            store.drop_weights()
         has_diverged = result["status"] == "diverged"
         if verbose:
             outcome = "diverged" if has_diverged else f"validation error {result['validation_error']:.2f}%"

@@ -4,6 +4,7 @@ A setting that is made for one row must act in it. One that is asked of all rows
 the rows that have it, and must act in at least one.
 """
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -105,6 +106,8 @@ def _variants(
             if any(idle[key] and key.removeprefix(MODEL) in plan.options for key in idle):
                 acting = {key: value for key, value in settings.items() if not idle.get(key)}
                 plan = plan_for(named, acting)
+            if draft.pinned:
+                plan = dataclasses.replace(plan, pinned=frozenset(draft.pinned))
             digest = plan.digest()
         if plan.recipe.validation_size != draft.defaults["validation_size"]:
             raise UsageError(

@@ -52,24 +52,39 @@ class Ladder(Displayed):
     table: Table
     rungs: tuple[Mapping[str, Any], ...]
 
+    @property
+    def _rows(self) -> list[Row]:
+        """From the bottom up. The table may have ranked them."""
+        return [self.table[rung["name"]] for rung in self.rungs]
+
     @functools.cached_property
     def gains(self) -> dict[str, Difference]:
         """By name, a rung's accuracy minus that of the one below, in points. All intervals hold together."""
         return {
             name: change._replace(mean=-change.mean, low=-change.high, high=-change.low)
-            for name, change in successive_differences(self.table.rows).items()
+            for name, change in successive_differences(self._rows).items()
         }
 
     @functools.cached_property
     def grid(self) -> Grid:
         """The table of rungs, for printing or as Markdown, LaTeX or HTML."""
         rows = []
-        for rung, row in zip(self.rungs, self.table.rows, strict=True):
+        for rung, row in zip(self.rungs, self._rows, strict=True):
             gain = self.gains.get(row.label)
             cells = [row.label, str(rung["year"]), rung["paper"], f"{row.recipe.get('learning_rate') or 0:g}"]
             cells += [format_estimate(row.estimate()), _interval(gain, " (", ")"), _verdict(row, gain)]
-            rows.append([*cells, abbreviate(row.fact("multiply_adds"))])
-        header = ["Rung", "Year", "Paper", "Rate", "Test error %", "Gain", "Verdict", "Multiply-adds"]
+            rows.append([*cells, _budget(row), abbreviate(row.fact("multiply_adds"))])
+        header = [
+            "Rung",
+            "Year",
+            "Paper",
+            "Rate",
+            "Test error %",
+            "Gain",
+            "Verdict",
+            "Epochs x batch",
+            "Multiply-adds",
+        ]
         return Grid(header, rows, self._caption())
 
     def staircase(self) -> Figure:
@@ -77,7 +92,7 @@ class Ladder(Displayed):
         figure = canvas.blank(max(7, 1 + INCHES_PER_STEP * len(self.rungs)), 6)
         figure.set_layout_engine("constrained")
         axes = figure.subplots()
-        errors = {row.label: _error(row) for row in self.table.rows}
+        errors = {row.label: _error(row) for row in self._rows}
         known = [error for error in errors.values() if error] or [50]
         floor, ceiling = min(100, 1.4 * max(known)), min(known) / 1.7
         for place, (name, error) in enumerate(errors.items()):
@@ -130,15 +145,19 @@ class Ladder(Displayed):
             axes.annotate(_interval(gain, "\n", "", 1), (place, error), (0, 6), fontsize=8, **text)
 
     def _caption(self) -> str:
-        first = max(self.table.rows, key=lambda row: len(row.results))
+        first = max(self._rows, key=lambda row: len(row.results))
         if not first.counted:
             return ""
         return (
-            f"Top-1 error on the {first.fact('test_examples'):,} test images of {self.table.dataset}, after "
-            f"{first.fact('epochs'):g} epochs in batches of {first.recipe['batch_size']}; seeds: "
-            f"{len(first.results)}. A gain is in points over the rung before, with paired intervals that all "
-            "hold together at 95%. Each rate was chosen by the validation error of one further seed."
+            f"Top-1 error on the {first.fact('test_examples'):,} test images of {self.table.dataset}, over "
+            f"{counted(len(first.results), 'seed')}. A gain is in points over the rung before, with paired "
+            "intervals that all hold together at 95%. Each rate was chosen by the validation error of one "
+            "further seed."
         )
+
+
+def _budget(row: Row) -> str:
+    return f"{row.fact('epochs'):g} x {row.recipe['batch_size']}" if row.results else ""
 
 
 def _wrapped(name: str) -> str:

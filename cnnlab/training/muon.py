@@ -80,7 +80,7 @@ def airbench(
     )
     rules = {
         "filter": filters,
-        "head": nesterov(HEAD_RATE, schedule),
+        "head": optax.chain(optax.stateless_with_tree_map(_by_fan_in), nesterov(HEAD_RATE, schedule)),
         "bias": nesterov(BIAS_RATE, schedule),
         "whitening": nesterov(BIAS_RATE, early),
     }
@@ -91,6 +91,11 @@ def _from_fixed_norm(update: jax.Array, kernel: Any) -> jax.Array:
     """The update that first rescales a kernel, so that its filters have a mean squared norm of 1."""
     rescaled = kernel * kernel.shape[-1] ** 0.5 / jnp.maximum(jnp.linalg.vector_norm(kernel), 1e-12)
     return rescaled - kernel + update
+
+
+def _by_fan_in(gradient: jax.Array, kernel: Any) -> jax.Array:
+    """Makes a dense layer learn as if its output were divided by its fan-in, as airbench94's is."""
+    return gradient / len(gradient) ** 2
 
 
 def _as_matrices(kernels: Any) -> Any:

@@ -7,12 +7,15 @@ from typing import Any
 
 from cnnlab.data import Dataset
 from cnnlab.devices import on_writer
-from cnnlab.errors import UsageError
+from cnnlab.errors import ModelError, UsageError
 from cnnlab.files import Location
 from cnnlab.plans.entries import Entry, Model
+from cnnlab.plans.rows import plan_rows
 from cnnlab.plans.settings import MODEL, from_keywords, merged, of_model
 from cnnlab.records.formats import read_record, write_record
 from cnnlab.report.ladder import Ladder
+from cnnlab.training import Recipe
+from cnnlab.workflows.arguments import load
 from cnnlab.workflows.compare import compare
 from cnnlab.workflows.table import load_comparison
 
@@ -61,7 +64,10 @@ def climb(rungs: Sequence[Rung], data: Location | Dataset = "mnist_5k", **argume
         raise UsageError(
             f"A ladder takes no {min(fixed)}: it tunes each rung's rate, and has one row for each."
         )
-    entries = entries_of(rungs, given.keys() | of_model(given.get("model_options", {})).keys())
+    if "recipe" in given:
+        raise UsageError("A ladder takes no recipe for all rungs. Give it in the change of the first.")
+    data = load(data, given.pop("data_dir", None), given.pop("data_options", None))
+    entries = entries_of(rungs, data, given.keys() | of_model(given.get("model_options", {})).keys())
     table = compare(entries, data, tune={"learning_rate": "auto"}, **given)
     records = [{"name": rung.name, "year": rung.year, "paper": rung.paper} for rung in rungs]
     ladder = Ladder(table, tuple(records))
@@ -84,12 +90,12 @@ def load_ladder(folder: Location) -> Ladder:
         1958
     """
     table, rungs = load_comparison(folder), read_record(Path(folder, "ladder.json").expanduser())["rungs"]
-    if [rung["name"] for rung in rungs] != [row.label for row in table.rows]:
+    if {rung["name"] for rung in rungs} != {row.label for row in table.rows}:
         raise UsageError(f"The table in {folder} is not that of its ladder. Run the ladder again.")
     return Ladder(table, tuple(rungs))
 
 
-def entries_of(rungs: Sequence[Rung], shared: Collection[str] = ()) -> list[Entry]:
+def entries_of(rungs: Sequence[Rung], dataset: Dataset, shared: Collection[str] = ()) -> list[Entry]:
     """A rung's own change must act. What it inherits is a default, which a later idea may leave idle.
 
     `shared` names the settings that are asked of all rungs.
@@ -106,12 +112,30 @@ def entries_of(rungs: Sequence[Rung], shared: Collection[str] = ()) -> list[Entr
     for rung in rungs:
         change, rate = from_keywords(rung.change), {"learning_rate": rung.rate} if rung.rate else {}
         if rung.model is not None:
-            entries.append(Entry(rung.model, rung.name, defaults=change | rate))
+            # With a recipe of its own, a user's module borrows none from another rung.
+            recipe = _recipe_alone(rung, rung.model, dataset)
+            entries.append(Entry(rung.model, rung.name, defaults=change | rate | {"recipe": recipe}))
             continue
+        if "recipe" in change:
+            raise UsageError(
+                f"{rung.name!r} would change a whole recipe. Name its options, or give a model too."
+            )
         if both := change.keys() & shared:
             option = min(both).removeprefix(MODEL)
             raise UsageError(f"{option} cannot be set for all rungs, since {rung.name!r} changes it.")
         below = entries[-1]
         inherited = Entry(below.model, defaults=merged(below.defaults, below.settings, rate))
+        in_force = vars(inherited.defaults["recipe"]) | dict(inherited.defaults)
+        if all(key in in_force and in_force[key] == value for key, value in change.items()):
+            raise UsageError(f"The rung {rung.name!r} changes nothing.")
         entries.append(dataclasses.replace(inherited.vary(**change), label=rung.name))
     return entries
+
+
+def _recipe_alone(rung: Rung, model: Model, dataset: Dataset) -> Recipe:
+    """The recipe that a rung's model has in a table of its own. Planning it also checks the rung's change."""
+    entry = dataclasses.replace(Entry(model).vary(**rung.change), label=rung.name)
+    rows, label, _ = plan_rows([entry], Entry("all"), dataset)
+    if isinstance(plans := rows[label], ModelError):
+        raise plans
+    return plans[0].recipe

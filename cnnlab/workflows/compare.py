@@ -20,9 +20,10 @@ from cnnlab.plans.entries import Entry, Model, Optimizer
 from cnnlab.plans.fitting import fit
 from cnnlab.plans.lineup import lineup
 from cnnlab.plans.manifest import create_manifest, plans_by_folder, tuned_choice
+from cnnlab.plans.matching import find_run_folder
 from cnnlab.plans.placing import folder_for_rates, open_comparison_folder
 from cnnlab.plans.plan import Plan
-from cnnlab.plans.rates import asks_for_search, with_best_rates
+from cnnlab.plans.rates import TUNING_SEED, asks_for_search, with_best_rates
 from cnnlab.plans.rows import Values, plan_rows
 from cnnlab.records import RunFolder, RunInMemory, Store
 from cnnlab.records.comparison_folder import write_manifest
@@ -121,16 +122,23 @@ def compare(
     manifest = create_manifest(rows, baseline, dataset, seeds, sweep or {}, is_tuned=bool(tune))
     if verbose:
         announce(dataset, list(plans_by_folder(manifest, rows).values()))
-    if searches_rates:
-        rows, choices = with_best_rates(
-            rows, on_writer(lambda: folder_for_rates(workdir, runs_dir, dataset)), verbose
-        )
-        manifest = create_manifest(
-            rows, baseline, dataset, seeds, sweep or {}, is_tuned=True, choices=choices
-        )
-    plans = plans_by_folder(manifest, rows)
 
     with contextlib.ExitStack() as held, kept_if_interrupted() as in_memory:
+        if searches_rates:
+            rates_dir = on_writer(
+                lambda: folder_for_rates(workdir, runs_dir, plans_by_folder(manifest, rows), dataset)
+            )
+
+            def trial_store(trial: Plan) -> Store:
+                if rates_dir is None:
+                    return in_memory(f"compare/{trial.digest()}/{TUNING_SEED}")
+                return RunFolder(on_writer(lambda: find_run_folder(trial, TUNING_SEED, rates_dir)))
+
+            rows, choices = with_best_rates(rows, trial_store, checkpoint_every, verbose)
+            manifest = create_manifest(
+                rows, baseline, dataset, seeds, sweep or {}, is_tuned=True, choices=choices
+            )
+        plans = plans_by_folder(manifest, rows)
         folder = on_writer(
             lambda: open_comparison_folder(workdir, runs_dir, plans, manifest, dataset, OUTPUTS, held)
         )

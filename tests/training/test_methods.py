@@ -177,8 +177,10 @@ def test_airbenchs_optimiser_takes_the_published_steps():
     found, batch = after_steps(recipe.override(batch_size=2000), 8), 2000
     for layer, rate, lasts in ("conv", 0.24, 8), ("norm", 0.053, 8), ("whiten", 0.053, 3), ("head", 0.67, 8):
         [(name, weight)], velocity = weights(0)[layer].items(), 0
+        divisor = len(weight) if layer == "head" else 1  # The published head is so many times ours.
+        weight = weight * divisor
         for step in range(lasts):
-            summed, now = batch * weights(step + 1)[layer][name], rate * (1 - step / lasts)
+            summed, now = batch * weights(step + 1)[layer][name] / divisor, rate * (1 - step / lasts)
             if layer == "conv":
                 velocity = 0.6 * velocity + summed
                 weight = weight * 8**0.5 / np.linalg.norm(weight) - now * orthogonalised(
@@ -188,4 +190,4 @@ def test_airbenchs_optimiser_takes_the_published_steps():
                 summed = summed + 0.004 / rate * weight
                 velocity = 0.85 * velocity + summed
                 weight = weight - now * (summed + 0.85 * velocity)
-        np.testing.assert_allclose(found[layer][name], weight, atol=2e-5 * abs(weight).max())
+        np.testing.assert_allclose(found[layer][name] * divisor, weight, atol=2e-5 * abs(weight).max())

@@ -31,7 +31,7 @@ def test_neighbouring_rungs_of_the_script_differ_in_their_named_change_alone():
     )
     rungs = runpy.run_path(str(SCRIPT))["rungs"](data)
     plans = tiny.plans(
-        entries_of(rungs), data, recipe_options={"steps": 5, "batch_size": 8}, options={"width": 0.1}
+        entries_of(rungs, data), data, recipe_options={"steps": 5, "batch_size": 8}, options={"width": 0.1}
     )
     assert len(rungs) >= 12
 
@@ -91,7 +91,7 @@ def test_the_runs_differ_in_the_change_and_the_tuned_rate(ladder):
 
 
 def test_a_searched_rate_trains_as_a_run_at_that_rate_does(ladder):
-    choice = ladder.table.rows[0].tuned["learning_rate"]
+    choice = ladder.table["Softmax"].tuned["learning_rate"]
     rate = choice["values"][0]
     run = cnnlab.train("softmax", tiny.dataset(), seed=choice["seed"], learning_rate=rate, **LINEAR.change)
     found = [json.loads(path.read_text()) for path in ladder.table.workdir.glob("rates/Softmax*/result.json")]
@@ -100,7 +100,7 @@ def test_a_searched_rate_trains_as_a_run_at_that_rate_does(ladder):
 
 
 def test_a_gain_is_the_paired_fall_of_the_error(ladder):
-    below, above = (np.stack(row.mistakes) for row in ladder.table.rows)
+    below, above = (np.stack(ladder.table[rung.name].mistakes) for rung in (LINEAR, SMOOTH))
     assert ladder.gains[SMOOTH.name][:3] == pytest.approx(paired_difference(below, above)[:3])
 
 
@@ -110,10 +110,36 @@ def test_the_folder_gives_the_same_ladder_and_holds_its_picture(ladder):
     assert "<b>" not in ladder.grid.html()
 
 
+def test_rungs_keep_their_order_where_the_table_ranks_them(ladder):
+    upside_down = dataclasses.replace(ladder.table, rows=ladder.table.rows[::-1], ranked=False)
+    assert str(dataclasses.replace(ladder, table=upside_down)) == str(ladder)
+    assert list(ladder.gains) == [SMOOTH.name]
+
+
+def test_a_users_module_borrows_no_recipe_from_another_rung():
+    own = Rung("Own", 2000, "", model=tiny.Stock())
+    rungs, data = [own, Rung("ResNet", 2015, "", {"mixup": 0.2}, model="resnet8")], tiny.dataset()
+    assert tiny.plans(entries_of(rungs, data))["Own"].recipe == tiny.plan(own.model).recipe
+
+
+def test_a_used_folder_is_refused_before_any_search(ladder):
+    trials = sorted(ladder.table.workdir.glob("rates/*"))
+    with pytest.raises(UsageError, match="steps was 3 and is now 4"):
+        climb([LINEAR, SMOOTH], tiny.dataset(), seeds=2, steps=4, workdir=ladder.table.workdir)
+    assert sorted(ladder.table.workdir.glob("rates/*")) == trials
+
+
+def test_a_rate_that_is_asked_of_one_row_is_not_searched():
+    with pytest.raises(UsageError, match="none can be tuned"):
+        cnnlab.compare(
+            "softmax", tiny.dataset(), tune={"learning_rate": "auto"}, **{"softmax.learning_rate": 0.1}
+        )
+
+
 def test_the_test_labels_have_no_say_in_the_rate(ladder):
     images, labels = tiny.pictures(21, seed=1)
     scrambled = cnnlab.Dataset.from_arrays(*tiny.pictures(60), images, (labels + 1) % 3, tiny.NAMES)
-    assert climb([LINEAR], scrambled, seeds=1).table.rows[0].tuned == ladder.table.rows[0].tuned
+    assert climb([LINEAR], scrambled, seeds=1).table.rows[0].tuned == ladder.table["Softmax"].tuned
 
 
 @pytest.mark.parametrize(
@@ -123,6 +149,8 @@ def test_the_test_labels_have_no_say_in_the_rate(ladder):
         ([LINEAR, SMOOTH, SMOOTH], {}, "name of its own"),
         ([LINEAR], {"learning_rate": 0.1}, "takes no learning_rate"),
         ([LINEAR], {"validation_size": 0}, "validation error"),
+        ([dataclasses.replace(LINEAR, change={"widht": 2})], {}, "widht"),
+        ([LINEAR, Rung("Again", 2000, "", {"batch_size": 12})], {}, "changes nothing"),
         ([LINEAR], {"Softmax.epochs": 1}, "would make two rungs differ"),
         ([LINEAR, SMOOTH], {"label_smoothing": 0.2}, "cannot be set for all rungs"),
         ([LINEAR, Rung("Typo", 2000, "", {"dropuot": 0.5})], {}, "dropuot"),
