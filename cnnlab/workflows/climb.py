@@ -117,9 +117,7 @@ def entries_of(rungs: Sequence[Rung], dataset: Dataset, shared: Collection[str] 
             entries.append(Entry(rung.model, rung.name, defaults=change | rate | {"recipe": recipe}))
             continue
         if "recipe" in change:
-            raise UsageError(
-                f"{rung.name!r} would change a whole recipe. Name its options, or give a model too."
-            )
+            raise UsageError(f"{rung.name!r} changes a whole recipe. Name its options, or give a model.")
         if both := change.keys() & shared:
             option = min(both).removeprefix(MODEL)
             raise UsageError(f"{option} cannot be set for all rungs, since {rung.name!r} changes it.")

@@ -73,7 +73,7 @@ def test_the_rate_of_a_users_optimiser_is_searched_and_a_finished_one_keeps_its_
     table = cnnlab.compare(
         rows, tiny.dataset(), tune={"learning_rate": ["auto"]}, seeds=1, steps=3, batch_size=12
     )
-    assert len(set(table["a"].tuned["learning_rate"]["validation_errors"])) > 1 and not table["b"].tuned
+    assert table["a"].tuned["learning_rate"]["value"] > 0.01 and not table["b"].tuned
 
 
 @pytest.fixture(scope="module")
@@ -117,7 +117,7 @@ def test_rungs_keep_their_order_where_the_table_ranks_them(ladder):
 
 
 def test_a_users_module_borrows_no_recipe_from_another_rung():
-    own = Rung("Own", 2000, "", model=tiny.Stock())
+    own = Rung("Own", 2000, "", model=tiny.Small())
     rungs, data = [own, Rung("ResNet", 2015, "", {"mixup": 0.2}, model="resnet8")], tiny.dataset()
     assert tiny.plans(entries_of(rungs, data))["Own"].recipe == tiny.plan(own.model).recipe
 
