@@ -36,7 +36,7 @@ def muon(momentum: float) -> optax.GradientTransformation:
     orthogonal = optax.contrib.scale_by_muon(beta=momentum, weight_dimension_numbers=_as_matrices)
     directions = {
         "muon": optax.chain(orthogonal, optax.stateless(to_adam_size)),
-        "adam": optax.scale_by_adam(),
+        "adam": optax.scale_by_adam(momentum),
     }
     return optax.partition(directions, lambda params: jax.tree.map_with_path(role, params))
 

@@ -40,6 +40,7 @@ def test_maps_are_laid_where_their_units_look(padding, depth, extent):
     assert np.count_nonzero(tile.pixels[..., 0] > 100) == extent[0] * extent[1]
 
 
+@pytest.mark.slow
 def test_lenet5_is_shown_to_look_at_the_digit():
     data, model = cnnlab.load_dataset("mnist_5k"), cnnlab.create_model("lenet5")
     preprocessing = cnnlab.Preprocessing.for_dataset(data, "lenet")

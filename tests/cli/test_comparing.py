@@ -42,6 +42,7 @@ def test_the_default_line_up_learns(cnnlab, tmp_path):
     assert max(errors[name] for name in FAMILIES[2:]) < errors["softmax"] < 15
 
 
+@pytest.mark.slow
 def test_flags_join_a_repeated_sweep_and_reach_single_rows(cnnlab, tmp_path):
     tiny.write_folder(tmp_path / "pictures")
     flags = "--sweep=learning_rate=0.1 --sweep=learning_rate=0.2 --model_option=mlp.hidden=4"
@@ -51,6 +52,7 @@ def test_flags_join_a_repeated_sweep_and_reach_single_rows(cnnlab, tmp_path):
     assert parameters == {"mlp learning_rate=0.1": "787", "mlp learning_rate=0.2": "787", "softmax": "579"}
 
 
+@pytest.mark.slow
 def test_the_manuals_se_resnet_is_compared_by_its_command(cnnlab, tmp_path):
     page = (Path(__file__).parents[2] / "docs" / "blocks.md").read_text(encoding="utf-8")
     (tmp_path / "se_resnet.py").write_text(

@@ -83,3 +83,22 @@ def test_every_family_overfits_32_images_with_its_default_recipe(model):
         model, data, steps=300, batch_size=32, validation_size=0, model_options={"width": width}
     )
     assert run.result["top1_error"] == 0
+
+
+NARROW = {"width": 0.25}
+SHORT_RUNS = {
+    **{
+        name: {} for name in ("softmax", "mlp", "net5", "lenet5", "lenet5_modern", "densenet_bc16", "wrn10_1")
+    },
+    **dict.fromkeys(("alexnet", "zfnet", "nin", "vgg11", "googlenet", "airbench94"), NARROW),
+    **dict.fromkeys(("resnet20", "preact_resnet20"), NARROW),
+    **dict.fromkeys(("resnext50", "se_resnet50"), NARROW | {"blocks": (1, 1)}),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", SHORT_RUNS)
+def test_every_family_learns_digits_in_100_steps_of_its_default_recipe(model):
+    [row] = cnnlab.compare(model, steps=100, seeds=2, model_options=SHORT_RUNS[model]).rows
+    errors = [result["validation_error"] for result in row.results]
+    assert len(errors) == 2 and max(errors) < 25

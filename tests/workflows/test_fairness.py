@@ -30,6 +30,7 @@ def test_tuning_chooses_by_validation_whatever_the_test_labels(tmp_path):
     assert str(cnnlab.load_comparison(tmp_path)) == str(honest)
 
 
+@pytest.mark.slow
 def test_a_sweep_of_train_size_draws_error_against_data(tmp_path):
     table = cnnlab.compare(
         "softmax", DATA, seeds=1, sweep={"train_size": [6, 0.5, 1.0]}, workdir=tmp_path, **SHORT

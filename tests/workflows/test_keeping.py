@@ -93,6 +93,7 @@ def test_an_interrupted_call_without_a_folder_continues(trained, monkeypatch, ca
     assert len(trained) == 5  # A call that has returned keeps nothing.
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_touches_no_record(tmp_path):
     command = [
         sys.executable,

@@ -64,6 +64,7 @@ def test_the_search_goes_down_from_rates_that_diverge_and_gives_up_in_the_end():
     assert len(search_rate(lambda rate: (math.inf, math.inf), first=1)) == MOST_RATES
 
 
+@pytest.mark.slow
 def test_the_rate_of_a_users_optimiser_is_searched_and_a_finished_one_keeps_its_own():
     rows = [
         cnnlab.Entry("softmax", label, optimizer=own)
