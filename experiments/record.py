@@ -33,11 +33,11 @@ ADDED = flags.DEFINE_multi_string("add", [], "The --workdir of an experiment. It
 
 
 def add(workdir: Path) -> None:
-    names = [*RECORDS, "comparison.json", "predictions.npz"]
+    names = [*RECORDS, "comparison.json", "predictions.npz", "ladder.json"]
     if workdir.name == DRAWN:
         names.append("metrics.jsonl")
     for file in workdir.rglob("*"):
-        if file.name in names:
+        if file.name in names and "rates" not in file.relative_to(workdir).parts:
             copy = RESULTS / workdir.name / file.relative_to(workdir)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
@@ -74,6 +74,7 @@ def softmax(*folders: Path) -> cnnlab.Grid:
 STYLES: dict[str, Callable[..., cnnlab.Grid]] = {
     **{style.__name__: style for style in (comparison, headline, mnist_1998, softmax)},
     "degradation": lambda folder: tables.degradation(cnnlab.load_comparison(folder)),
+    "ladder": lambda folder: cnnlab.load_ladder(folder).grid,
     "pretrained": lambda folder: tables.pretrained(files.read_json(folder / "record.json")),
 }
 
@@ -97,11 +98,9 @@ def filled(page: str) -> str:
     def fill(match: re.Match[str]) -> str:
         folders = [RESULTS / name for name in match["folders"].split()]
         table = STYLES[match["style"]](*folders).markdown()
-        return (
-            f"{match[1]}\n{table}"
-            + f"\n{origins(folders)}" * (match["style"] != "headline")
-            + "\n<!-- end -->"
-        )
+        if match["style"] != "headline":
+            table += f"\n{origins(folders)}"
+        return f"{match[1]}\n{table}\n<!-- end -->"
 
     return re.sub(
         r"(<!-- (?P<style>\w+): (?P<folders>.*?) -->\n).*?<!-- end -->", fill, page, flags=re.DOTALL
@@ -115,6 +114,7 @@ def main() -> None:
         files.write_text(page, filled(page.read_text(encoding="utf-8")))
     figure = learning_curves(cnnlab.load_comparison(RESULTS / DRAWN))
     (ROOT / "docs" / f"{DRAWN}.png").write_bytes(png(figure))
+    (ROOT / "docs" / "staircase.png").write_bytes(png(cnnlab.load_ladder(RESULTS / "ladder").staircase()))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from typing import Any
 
 import cnnlab
 from cnnlab.analysis.comparison import Row
+from cnnlab.console import counted
 from cnnlab.models import describe
 from cnnlab.report.tables import format_estimate
 
@@ -70,8 +71,10 @@ def pretrained(record: Mapping[str, Any]) -> cnnlab.Grid:
 
 def _error(row: Row, key: str = "top1_error") -> str:
     text = format_estimate(row.estimate(key)).removesuffix(" (1 seed)")
-    return text + " (at chance)" * (not row.having("ok")) if text else row.failure or "diverged"
+    if not text:
+        return row.failure or "diverged"
+    return text if row.having("ok") else f"{text} (at chance)"
 
 
 def _seeds(row: Row) -> str:
-    return f"{len(row.results)} seed{'s' * (len(row.results) != 1)}"
+    return counted(len(row.results), "seed")
