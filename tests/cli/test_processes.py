@@ -73,8 +73,10 @@ def assert_same_runs(got, wanted, tolerance=0.0):
     tiny.assert_trees_equal(*([run.result()[key] for key in keys] for run in (ours, theirs)), tolerance)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("kills", "crop"), [(20, "center"), (20, "area")])
+@pytest.mark.parametrize("crop", ["center", "area"])
+@pytest.mark.parametrize(
+    "kills", [pytest.param(3, marks=pytest.mark.slow), pytest.param(20, marks=pytest.mark.exhaustive)]
+)
 def test_a_run_that_is_killed_again_and_again_ends_with_the_same_bits(start, tmp_path, kills, crop):
     """Saving takes nearly all of this run's time, so most kills fall in a save. A random crop streams."""
     command = [*TRAIN, f"--steps={30 * kills}", f"--recipe_option=crop={crop}"]

@@ -181,7 +181,7 @@ def check_threefry(random, _):
     np.testing.assert_array_equal(folded, pairs[:, 0] ^ pairs[:, 1])
 
 
-@pytest.mark.parametrize("count", [25, pytest.param(2500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [25, pytest.param(2500, marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize(
     "check", [check_convolution, check_pools, check_channelwise, check_response, check_threefry]
 )
