@@ -78,10 +78,8 @@ FAMILIES = [
 def test_every_family_overfits_32_images_with_its_default_recipe(model):
     few = cnnlab.load_dataset("mnist_5k").subset(train=32)
     data = dataclasses.replace(few, test=few.train)
-    width = 1 if model in FAMILIES[-2:] else 0.25
-    run = cnnlab.train(
-        model, data, steps=300, batch_size=32, validation_size=0, model_options={"width": width}
-    )
+    options = {"width": 0.25} if model in ("alexnet", "vgg11", "googlenet") else {}
+    run = cnnlab.train(model, data, steps=300, batch_size=32, validation_size=0, model_options=options)
     assert run.result["top1_error"] == 0
 
 
