@@ -73,7 +73,7 @@ FAMILIES = [
 ]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("model", FAMILIES)
 def test_every_family_overfits_32_images_with_its_default_recipe(model):
     few = cnnlab.load_dataset("mnist_5k").subset(train=32)
