@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+LADDER_OUTPUTS = ("ladder.json", "ladder.md", "ladder.tex", "staircase.png", "staircase.pdf")
+
 # By verdict: the words, the colour of the step, and that of its text.
 LOOKS = {
     "better": ("a gain", "#9ecae1", "#08519c"),

@@ -17,7 +17,6 @@ from cnnlab.report.grid import Grid
 from cnnlab.report.tables import comparison_csv, comparison_grid
 
 OUTPUTS = ("table.csv", "table.md", "table.tex", "report.html", "figures")
-OUTPUTS += ("ladder.json", "ladder.md", "ladder.tex", "staircase.png", "staircase.pdf")  # If it is a ladder.
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -28,6 +28,7 @@ from cnnlab.plans.rows import Values, plan_rows
 from cnnlab.records import RunFolder, RunInMemory, Store
 from cnnlab.records.comparison_folder import write_manifest
 from cnnlab.records.in_memory import kept_if_interrupted
+from cnnlab.report.ladder import LADDER_OUTPUTS
 from cnnlab.report.table import OUTPUTS, Table
 from cnnlab.report.tables import format_result
 from cnnlab.training import Recipe
@@ -140,7 +141,9 @@ def compare(
             )
         plans = plans_by_folder(manifest, rows)
         folder = on_writer(
-            lambda: open_comparison_folder(workdir, runs_dir, plans, manifest, dataset, OUTPUTS, held)
+            lambda: open_comparison_folder(
+                workdir, runs_dir, plans, manifest, dataset, OUTPUTS + LADDER_OUTPUTS, held
+            )
         )
         if verbose and folder:
             log(f"Comparison folder: {folder}")

@@ -5,6 +5,7 @@ import itertools
 import json
 import math
 import runpy
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -128,6 +129,15 @@ def test_a_used_folder_is_refused_before_any_search(ladder):
     with pytest.raises(UsageError, match="steps was 3 and is now 4"):
         climb([LINEAR, SMOOTH], tiny.dataset(), seeds=2, steps=4, workdir=ladder.table.workdir)
     assert sorted(ladder.table.workdir.glob("rates/*")) == trials
+
+
+def test_a_later_table_moves_the_ladder_aside(ladder, tmp_path):
+    folder = shutil.copytree(ladder.table.workdir, tmp_path / "copy")
+    cnnlab.compare(
+        cnnlab.Entry("softmax", "Other"), tiny.dataset(), seeds=1, steps=1, batch_size=12, workdir=folder
+    )
+    assert str(load_ladder(folder / "earlier-1")) == str(ladder)
+    assert (folder / "earlier-1" / "staircase.png").exists() and not (folder / "staircase.png").exists()
 
 
 def test_a_rate_that_is_asked_of_one_row_is_not_searched():
