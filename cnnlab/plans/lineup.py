@@ -14,7 +14,7 @@ _LINEUP: dict[str, tuple[float, dict[str, Any]]] = {
     "alexnet": (0.25, _NARROW | {"epochs": 6, "shift": 1, "learning_rate": 0.002}),
     "vgg11_bn": (0.25, _NARROW | {"epochs": 2, "learning_rate": 0.002}),
     "googlenet": (0.25, _NARROW | {"epochs": 5}),
-    "resnet20": (0.25, _NARROW | {"epochs": 4, "learning_rate": 0.15}),
+    "resnet20": (0.25, _NARROW | {"epochs": 4}),
     "densenet_bc16": (
         0.5,
         _NARROW | {"epochs": 6, "optimizer": "adamw", "learning_rate": 0.02, "weight_decay": 0.05},

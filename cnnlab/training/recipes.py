@@ -18,6 +18,10 @@ _today = functools.partial(Recipe, "default", epochs=20, crop="area", shift=4, f
 # Without BatchNorm, plain SGD is at the mercy of the learning rate and can stay at chance.
 _UNNORMALIZED = _today(learning_rate=0.001, weight_decay=0.05, clip_norm=1.0)
 _NORMALIZED = _today(optimizer="nesterov", learning_rate=0.3, weight_decay=5e-4, clip_norm=1.0)
+# For the CIFAR networks. In the ImageNet ones, with their large kernels, Muon would slow each step.
+_NORMALIZED_SMALL = _NORMALIZED.override(
+    optimizer="muon", learning_rate=0.015, weight_decay=0.1, shift=2, padding="mirror", alternate_flips=True
+)
 _LENET = _today(epochs=6, batch_size=64, learning_rate=0.008, weight_decay=0.1, shift=1)
 
 # Jordan (2024), in the form for Muon.
@@ -174,7 +178,7 @@ def get_recipe(name: str, model: str | None = None, dataset: Dataset | None = No
     if name in _PRETRAINED:
         recipe = dataclasses.replace(_PRETRAINED[name], name=name)
     elif name == "default":
-        recipe = _UNNORMALIZED if model is None else _DEFAULT[describe(model).family]
+        recipe = _UNNORMALIZED if model is None else _default_recipe(describe(model))
     elif model is None:
         raise UsageError(
             "Only a model of the catalog has a paper's recipe. Compare yours with such a baseline."
@@ -182,6 +186,11 @@ def get_recipe(name: str, model: str | None = None, dataset: Dataset | None = No
     else:
         recipe = _paper_recipe(describe(model))
     return recipe if dataset is None else _fit(recipe, dataset)
+
+
+def _default_recipe(info: ModelInfo) -> Recipe:
+    recipe = _DEFAULT[info.family]
+    return _NORMALIZED_SMALL if recipe is _NORMALIZED and info.image_shape[0] <= 32 else recipe
 
 
 def _paper_recipe(info: ModelInfo) -> Recipe:
