@@ -20,6 +20,7 @@ def plan_for(model, **recipe):
 
 
 def lowered(model, **recipe):
+    recipe = {"optimizer": "nesterov"} | recipe  # Muon has loops of its own.
     trainer = create_loop(plan_for(model, **recipe), verbose=False)[0].trainer
     carry = trainer.devices.replicate(trainer.start(0))
     return trainer.call.lower(carry, next(trainer._calls(0, 0, 1)), trainer._rate).as_text()
