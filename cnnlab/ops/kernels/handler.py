@@ -26,7 +26,7 @@ class Header(NamedTuple):
 
 
 # The words of a job, which the workers share. Then come the kernel's sizes and the buffers' addresses.
-ARRIVED, WORKERS, COUNTERS, ITEMS_LEFT, HOLDERS, ITEMS, SCRATCH, KERNEL, API, FUTURE, ARGUMENTS = range(11)
+WORKERS, COUNTERS, ITEMS_LEFT, HOLDERS, ITEMS, SCRATCH, KERNEL, API, FUTURE, ARGUMENTS = range(10)
 COUNTER_WORDS = 8  # Last comes a counter of items for each worker, in a line of the cache of its own.
 
 
@@ -89,6 +89,7 @@ def _release(job: Pointer) -> None:
 def work(code: Code, job: Pointer, scratch: Pointer) -> None:
     """Takes the items of its own stretch, so that it goes through memory in order, and then the others'.
 
+    The stretch follows from the core, so a core meets the images that it cached in the kernel before.
     Whoever ends the last item tells XLA, so no thread ever waits.
     """
     modes = code.stack("[2 x i32]")
@@ -96,7 +97,7 @@ def work(code: Code, job: Pointer, scratch: Pointer) -> None:
     (modes + 1).write(Int32(code, str(FLUSH_DENORMALS)))
     code.call_c("llvm.x86.sse.ldmxcsr", modes + 1)
     workers, items = job.word(WORKERS).read(Int), job.word(ITEMS).read(Int)
-    own, done = _add_atomically(job.word(ARRIVED), 1), Variable(code.integer(0))
+    own, done = code.call_c("sched_getcpu", result=Int32).widen().at_least(0), Variable(code.integer(0))
     for turn in code.range(own, own + workers):
         stretch = turn % workers
         counter = job.word(COUNTERS).read(Pointer).word(stretch * COUNTER_WORDS)
@@ -156,8 +157,7 @@ def handle(
     counters = job.word(arguments_end + COUNTER_WORDS)
     for worker in code.range(0, workers):
         counters.word(worker * COUNTER_WORDS).write(worker * header.items // workers)
-    zero = code.integer(0)
-    words = {ARRIVED: zero, WORKERS: workers, COUNTERS: counters, HOLDERS: workers, FUTURE: zero}
+    words = {WORKERS: workers, COUNTERS: counters, HOLDERS: workers, FUTURE: code.integer(0)}
     words |= {
         ITEMS: header.items,
         ITEMS_LEFT: header.items,
