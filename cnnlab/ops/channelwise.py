@@ -38,6 +38,20 @@ class Channelwise(Operation):
     def generated(self, *arrays: jax.Array) -> Arrays:
         return channelwise.evaluate(self.formula, *arrays)
 
+    def can_add(self) -> bool:
+        return (self.formula.outputs, self.formula.sums) == (1, 0)
+
+    def generated_plus(self, other: jax.Array, *arrays: jax.Array) -> Arrays:
+        return channelwise.evaluate(_plus(self.formula), arrays[0], other, *arrays[1:])
+
+
+@functools.cache
+def _plus(formula: Formula) -> Formula:
+    def plus(first: Pixels, other: Pixels, *rest: Pixels) -> list[Pixels]:
+        return [formula.function(first, *rest)[0] + other]
+
+    return formula._replace(function=plus, maps=formula.maps + 1)
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Finishing(Operation):
@@ -49,6 +63,10 @@ class Finishing(Operation):
     def takes(self, curve: Curve) -> bool:
         """Whether it can end in this curve. A ReLU's gradient needs only the result, so that always can."""
         return curve is RELU
+
+    def ramp(self, *arrays: jax.Array) -> Arrays | None:
+        """Maps, a gain and a shift for each channel, if the result is relu(maps * gain + shift)."""
+        return None
 
     def finish(self, y: jax.Array, arrays: Arrays) -> Arrays:
         if self.adds:
@@ -90,6 +108,9 @@ class Affine(Finishing):
     def plain(self, *arrays: jax.Array) -> Arrays:
         x, gain, bias = arrays[:3]
         return self.finish(x * gain + bias, arrays)
+
+    def ramp(self, *arrays: jax.Array) -> Arrays | None:
+        return arrays if self.curve is RELU and not self.adds else None
 
     def generated(self, *arrays: jax.Array) -> Arrays:
         x, gain, bias, *other = arrays

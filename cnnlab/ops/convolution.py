@@ -17,6 +17,7 @@ from cnnlab.ops.curves import RELU
 from cnnlab.ops.kernels import convolution as kernels
 from cnnlab.ops.kernels.geometry import Axis, Geometry
 from cnnlab.ops.kernels.launching import Shape
+from cnnlab.ops.kernels.products import Ramp
 from cnnlab.ops.kernels.transforms import Scheme
 from cnnlab.ops.operation import Arrays, Operation, filled
 from cnnlab.ops.windows import Padding, Pair, axes, explicit_padding, pair
@@ -72,10 +73,24 @@ def _join_groups(shape: Geometry, kernel: jax.Array) -> tuple[Geometry, jax.Arra
 
 @dataclasses.dataclass(frozen=True)
 class _Sliding(Operation):
-    """A convolution or a gradient of one. `dtype` is what the plain form multiplies in."""
+    """A convolution or a gradient of one. `dtype` is what the plain form multiplies in.
+
+    With `has_ramp`, the first two inputs are followed by a `Finishing.ramp` that equals the first. A kernel
+    then reads the ramp, and XLA drops the work of making the first input. Derivatives never see the ramp.
+    """
 
     shape: Geometry
     dtype: np.dtype
+    has_ramp: bool = False
+
+    def source(self, scheme: Scheme, arrays: Arrays) -> tuple[jax.Array, Ramp | None]:
+        """What the kernel is to read."""
+        if self.has_ramp and kernels.takes_ramp(self.shape, scheme):
+            return arrays[2], Ramp(*arrays[3:5])
+        return arrays[0], None
+
+    def ramp_in[T](self, inputs: Sequence[T]) -> Sequence[T]:
+        return inputs[2:5] if self.has_ramp else []
 
     def correlate(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
         rows, columns = self.shape.rows, self.shape.columns
@@ -92,7 +107,7 @@ class _Sliding(Operation):
 
 @dataclasses.dataclass(frozen=True)
 class Convolution(_Sliding, Finishing):
-    """Takes the maps, the kernel and, if it is `biased`, a bias."""
+    """Takes the maps, the kernel, any ramp and, if it is `biased`, a bias."""
 
     biased: bool = False
 
@@ -101,7 +116,7 @@ class Convolution(_Sliding, Finishing):
 
     def plain(self, *arrays: jax.Array) -> Arrays:
         y = self.correlate(*arrays[:2])
-        return self.finish(y + arrays[2] if self.biased else y, arrays)
+        return self.finish(y + arrays[-1 - self.adds] if self.biased else y, arrays)
 
     def generated(self, *arrays: jax.Array) -> Arrays:
         scheme = kernels.choose_scheme(self.shape)
@@ -109,30 +124,32 @@ class Convolution(_Sliding, Finishing):
 
     def with_packed(self, scheme: Scheme, x: jax.Array, packed: jax.Array, *rest: jax.Array) -> jax.Array:
         """The result, from a kernel that is already packed. It can be neither differentiated nor exported."""
-        bias, other = rest[0] if self.biased else None, rest[-1] if self.adds else None
-        return kernels.convolve(self.shape, scheme, x, packed, bias, other, self.curve is RELU)
+        bias, other = rest[-1 - self.adds] if self.biased else None, rest[-1] if self.adds else None
+        x, ramp = self.source(scheme, [x, packed, *rest])
+        return kernels.convolve(self.shape, scheme, x, packed, bias, other, self.curve is RELU, ramp)
 
     def jvp(self, arrays: Arrays, tangents: Sequence[Any]) -> tuple[Arrays, Arrays]:
         (x, kernel), (dx, dkernel), bare = arrays[:2], tangents[:2], Convolution(self.shape, self.dtype)
         (y,) = self(*arrays)
         terms = [] if isinstance(dx, ad.Zero) else [*bare(dx, kernel)]
         if not isinstance(dkernel, ad.Zero):
-            terms += bare(x, dkernel)
+            terms += Convolution(self.shape, self.dtype, self.has_ramp)(x, dkernel, *self.ramp_in(arrays))
         if self.adds and not isinstance(tangents[-1], ad.Zero):
             terms.append(tangents[-1])
         dy = functools.reduce(lax.add, terms) if terms else jnp.zeros_like(y)
         if self.biased or self.curve:
-            dbias = filled(tangents[2:3])[0] if self.biased else jnp.zeros(y.shape[-1], y.dtype)
+            dbias = filled([tangents[-1 - self.adds]])[0] if self.biased else jnp.zeros(y.shape[-1], y.dtype)
             dy = bias_tangent(dy, dbias, y if self.curve else None)
         return [y], [dy]
 
     def transpose(self, cotangents: Arrays, arrays: Sequence[Any]) -> Sequence[jax.Array | None]:
-        if self != Convolution(self.shape, self.dtype):
+        if self != Convolution(self.shape, self.dtype, self.has_ramp):
             return super().transpose(cotangents, arrays)
-        x, kernel = arrays
+        x, kernel, *ramp = arrays
         if ad.is_undefined_primal(x):
             return *_InputGradient(self.shape, self.dtype)(kernel, *cotangents), None
-        return None, *_KernelGradient(self.shape, self.dtype)(x, *cotangents)
+        gradient = _KernelGradient(self.shape, self.dtype, self.has_ramp)
+        return None, *gradient(x, *cotangents, *ramp), *(None for _ in ramp)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -141,7 +158,8 @@ class _Gradient(_Sliding):
 
     def jvp(self, arrays: Arrays, tangents: Sequence[Any]) -> tuple[Arrays, Arrays]:
         pairs = (tangents[0], arrays[1]), (arrays[0], tangents[1])
-        terms = [self(*pair)[0] for pair in pairs if not any(isinstance(x, ad.Zero) for x in pair)]
+        bare = type(self)(self.shape, self.dtype)
+        terms = [bare(*pair)[0] for pair in pairs if not any(isinstance(x, ad.Zero) for x in pair)]
         return self(*arrays), [functools.reduce(lax.add, terms)]
 
 
@@ -157,6 +175,13 @@ class _InputGradient(_Gradient):
     def generated(self, *arrays: jax.Array) -> Arrays:
         return [kernels.input_gradient(self.shape, *arrays)]
 
+    def can_add(self) -> bool:
+        return True
+
+    def generated_plus(self, other: jax.Array, *arrays: jax.Array) -> Arrays:
+        kernel, dy = arrays
+        return [kernels.input_gradient(self.shape, kernel, dy, other[..., : self.shape.input_pitch])]
+
     def transpose(self, cotangents: Arrays, arrays: Sequence[Any]) -> Sequence[jax.Array | None]:
         (kernel, dy), (x,) = arrays, cotangents
         if ad.is_undefined_primal(kernel):
@@ -170,17 +195,18 @@ class _KernelGradient(_Gradient):
         return [self.shape.kernel_shape]
 
     def plain(self, *arrays: jax.Array) -> Arrays:
-        (x, dy), kernel = arrays, jax.ShapeDtypeStruct(self.shape.kernel_shape, jnp.float32)
+        (x, dy), kernel = arrays[:2], jax.ShapeDtypeStruct(self.shape.kernel_shape, jnp.float32)
         return list(jax.linear_transpose(lambda kernel: self.correlate(x, kernel), kernel)(dy))
 
     def generated(self, *arrays: jax.Array) -> Arrays:
-        return [kernels.kernel_gradient(self.shape, *arrays)]
+        x, ramp = self.source(kernels.choose_scheme(self.shape), arrays)
+        return [kernels.kernel_gradient(self.shape, x, arrays[1], ramp)]
 
     def transpose(self, cotangents: Arrays, arrays: Sequence[Any]) -> Sequence[jax.Array | None]:
-        (x, dy), (kernel,) = arrays, cotangents
+        (x, dy, *ramp), (kernel,) = arrays, cotangents
         if ad.is_undefined_primal(x):
             return *_InputGradient(self.shape, self.dtype)(kernel, dy), None
-        return None, *Convolution(self.shape, self.dtype)(x, kernel)
+        return None, *Convolution(self.shape, self.dtype)(x, kernel), *(None for _ in ramp)
 
 
 def local_conv(

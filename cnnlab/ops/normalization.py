@@ -97,6 +97,9 @@ def _coefficients(mean: Pixels, variance: Pixels, scale: Pixels, bias: Pixels, e
     return [gain, bias - mean * gain]
 
 
+_COEFFICIENTS = Channelwise(Formula(_coefficients, 5, 2))
+
+
 @functools.cache
 def _forward(adds: bool, curve: Curve | None) -> Channelwise:
     return Channelwise(affine_formula(adds, curve)._replace(constants=_coefficients))
@@ -163,6 +166,11 @@ class _BatchNorm(Finishing):
 
     def generated(self, *arrays: jax.Array) -> Arrays:
         return _forward(self.adds, self.curve).generated(arrays[0], *arrays[6:], *arrays[1:6])
+
+    def ramp(self, *arrays: jax.Array) -> Arrays | None:
+        if self.adds or self.curve is not RELU:
+            return None
+        return [arrays[0], *_COEFFICIENTS(*map(lax.stop_gradient, arrays[1:]))]
 
     def jvp(self, arrays: Arrays, tangents: Sequence[Any]) -> tuple[Arrays, Arrays]:
         """The moments' tangents are derived anew from that of `x`, so that one kernel gives its gradient."""

@@ -40,6 +40,14 @@ class Operation:
         """The results, from kernels."""
         raise NotImplementedError
 
+    def can_add(self) -> bool:
+        """Whether it has `generated_plus`."""
+        return False
+
+    def generated_plus(self, other: jax.Array, *arrays: jax.Array) -> Arrays:
+        """Its one result plus as many channels of `other` as that has, from one kernel."""
+        raise NotImplementedError
+
     def jvp(self, arrays: Arrays, tangents: Sequence[Any]) -> tuple[Arrays, Arrays]:
         """The results and their tangents. A tangent of an input may be an `ad.Zero`."""
         return self(*arrays), jax.jvp(self.plain, list(arrays), filled(tangents))[1]

@@ -46,7 +46,8 @@ def pool(x: jax.Array, is_max: bool, window: Pair, strides: Pair, padding: Paddi
     touches_map = all(0 <= pad < side for side, pads in zip(window, padding, strict=True) for pad in pads)
     has_kernel = touches_map and not (is_max and shape.taps > kernels.MOST_TAPS)
     if has_kernel and suit_kernels(x) and fits(shape.output_shape):
-        return _Pool(shape, is_max)(x)[0].astype(x.dtype)
+        compares = is_max and shape.taps > 1  # The gradient of a sum need not read the input again.
+        return _Pool(shape, compares)(x)[0].astype(x.dtype)
     return _plain(x, is_max, window, strides, padding)
 
 

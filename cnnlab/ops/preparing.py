@@ -1,16 +1,15 @@
 """Splits a network into the work on its weights, which is done once, and the work on each batch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import Literal
 
 from cnnlab.ops.backend import fits, uses_kernels
 from cnnlab.ops.convolution import Convolution
-from cnnlab.ops.fusion import bind, fused
+from cnnlab.ops.fusion import bind, fused, look_up, variables_of
 from cnnlab.ops.kernels import convolution as kernels
 from cnnlab.ops.kernels.geometry import Axis, Geometry
 
@@ -31,7 +30,7 @@ def prepare(
     )
     varying, early, late = {input_variable}, [], []
     for equation in jaxpr.eqns:
-        if equation.effects or not varying.isdisjoint(_variables(equation.invars)):
+        if equation.effects or not varying.isdisjoint(variables_of(equation.invars)):
             varying.update(equation.outvars)
             late.append(equation)
         else:
@@ -39,42 +38,42 @@ def prepare(
     packs = {
         number: (operation, kernels.choose_scheme(operation.shape, is_packed=True))
         for number, equation in enumerate(late)
-        if (operation := _as_convolution(equation)) and varying.isdisjoint(_variables(equation.invars[1:2]))
+        if (operation := _as_convolution(equation)) and varying.isdisjoint(variables_of(equation.invars[1:2]))
     }
     read = list(jaxpr.outvars)
     for number, equation in enumerate(late):
         read += [each for place, each in enumerate(equation.invars) if not (place == 1 and number in packs)]
-    constants = [variable for variable in dict.fromkeys(_variables(read)) if variable not in varying]
+    constants = [variable for variable in dict.fromkeys(variables_of(read)) if variable not in varying]
     derived = [variable for variable in constants if variable not in given]
 
     def work_on_weights(arrays: list[Any]) -> tuple[list[Any], dict[int, jax.Array]]:
         values: dict[Any, Any] = dict(zip(given, arrays, strict=True))
         for equation in early:
             values.update(
-                zip(equation.outvars, bind(equation, _look_up(values, equation.invars)), strict=True)
+                zip(equation.outvars, bind(equation, look_up(values, equation.invars)), strict=True)
             )
         packed = {
-            number: kernels.pack(operation.shape, scheme, *_look_up(values, late[number].invars[1:2]))
+            number: kernels.pack(operation.shape, scheme, *look_up(values, late[number].invars[1:2]))
             for number, (operation, scheme) in packs.items()
         }
-        return _look_up(values, derived), packed
+        return look_up(values, derived), packed
 
     @jax.jit
     def work_on_inputs(arrays: list[Any], packed: dict[int, jax.Array], inputs: Any) -> jax.Array:
         values = dict(zip([*constants, input_variable], [*arrays, inputs], strict=True))
         for number, equation in enumerate(late):
             if number in packs:
-                x, *rest = _look_up(values, [equation.invars[0], *equation.invars[2:]])
+                x, *rest = look_up(values, [equation.invars[0], *equation.invars[2:]])
                 operation, scheme = packs[number]
                 y = operation.with_packed(scheme, x, packed[number], *rest)
                 outputs = [y.reshape(equation.outvars[0].aval.shape)]
             else:
-                outputs = list(bind(equation, _look_up(values, equation.invars)))
+                outputs = list(bind(equation, look_up(values, equation.invars)))
             values.update(zip(equation.outvars, outputs, strict=True))
-        return _look_up(values, jaxpr.outvars)[0]
+        return look_up(values, jaxpr.outvars)[0]
 
     results, packed = jax.jit(work_on_weights)(list(given.values()))
-    arrays = jax.device_put(_look_up(given | dict(zip(derived, results, strict=True)), constants))
+    arrays = jax.device_put(look_up(given | dict(zip(derived, results, strict=True)), constants))
     return lambda inputs: work_on_inputs(arrays, packed, inputs)
 
 
@@ -92,11 +91,3 @@ def _as_convolution(equation: Any) -> Convolution | None:
         return None
     point = Axis(size=1, window=1, stride=1, before=0, outputs=1)
     return Convolution(Geometry(arrays[0].shape[0], point, point, *arrays[1].shape), arrays[0].dtype)
-
-
-def _variables(atoms: Sequence[Any]) -> list[Any]:
-    return [atom for atom in atoms if not isinstance(atom, Literal)]
-
-
-def _look_up(values: dict[Any, Any], atoms: Sequence[Any]) -> list[Any]:
-    return [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms]

@@ -181,6 +181,7 @@ def train_step(
     if batch_is_split():
         key = jax.random.fold_in(key, lax.axis_index(BATCH_AXIS))
 
+    @fused
     @functools.partial(jax.grad, has_aux=True)
     def gradient(params: Any, collections: Any, key: jax.Array, images: jax.Array, labels: jax.Array) -> Any:
         keys = jax.random.split(key, 3)

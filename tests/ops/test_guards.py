@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from cnnlab.ops.kernels import channelwise, convolution, host, joining, launching, pooling, response, threefry
 from cnnlab.ops.kernels.compiler import address_of
 from cnnlab.ops.kernels.geometry import Axis, Geometry
+from cnnlab.ops.kernels.products import Ramp
 from cnnlab.ops.kernels.transforms import COPY
 from tests.ops.checking import assert_close, needs_kernels
 
@@ -42,6 +43,8 @@ def random(target, monkeypatch):
         buffers = [guarded(shape, random) for shape in (*(x.shape for x in inputs), *outputs)]
         for buffer, x in zip(buffers, inputs, strict=False):
             buffer[...] = x
+        if work.in_place:
+            buffers[len(inputs)][...] = inputs[0]
         words = np.array([*sizes, *(buffer.ctypes.data for buffer in buffers)], np.int64)
         for item in random.permutation(work.items):
             scratch = guarded((max(1, work.scratch),), random)
@@ -110,20 +113,25 @@ def check_convolution(random, monkeypatch):
         random, shape.input_shape, shape.kernel_shape, shape.output_shape, shape.output_shape
     )
     (bias,), adds, relu = draw(random, shape.output_pitch), random.random() < 0.5, random.random() < 0.5
+    (before, gain, shift), ramp, read = draw(random, x.shape, shape.input_pitch, shape.input_pitch), None, x
+    if convolution.takes_ramp(shape, scheme) and random.random() < 0.5:
+        ramp = Ramp(gain / 2, shift / 2)
+        x = np.maximum(read * ramp.gain + ramp.shift, 0)
 
     patches = windows(shape, x).reshape(shape.pixels, shape.groups, -1).transpose(1, 0, 2).astype(float)
     matrices = w.transpose(3, 2, 0, 1).reshape(shape.groups, shape.features, -1).astype(float)
     outputs = dy.reshape(shape.pixels, shape.groups, -1).transpose(1, 0, 2)
     y = (patches @ matrices.mT).transpose(1, 0, 2).reshape(shape.output_shape) + bias + adds * other
     dx = add_windows(shape, (outputs @ matrices).transpose(1, 0, 2).reshape(windows(shape, x).shape))
+    dx += adds * before
     dw = (
         (outputs.mT @ patches).reshape(shape.output_pitch, shape.channels, *w.shape[:2]).transpose(2, 3, 1, 0)
     )
     packed = convolution.pack(shape, scheme, w)
     got = (
-        convolution.convolve(shape, scheme, x, packed, bias, other if adds else None, relu),
-        convolution.input_gradient(shape, w, dy),
-        convolution.kernel_gradient(shape, x, dy),
+        convolution.convolve(shape, scheme, read, packed, bias, other if adds else None, relu, ramp),
+        convolution.input_gradient(shape, w, dy, before if adds else None),
+        convolution.kernel_gradient(shape, read, dy, ramp),
     )
     # Where most of a tile is padding, the error is still that of a whole tile.
     terms = shape.taps * shape.channels, shape.taps * shape.features, shape.pixels * max(scheme.points, 1)
@@ -158,6 +166,7 @@ def check_channelwise(random, _):
     wanted = x * gain + y, (x * x).sum(0, float), (y * y + 1).sum(0, float)
     assert_close(channelwise.evaluate(FORMULA, x, y, gain), wanted)
     maps = [x, *draw(random, (shape[0], width(random)), (shape[0], width(random)))]
+    assert_close(channelwise.evaluate(FORMULA, x, np.concatenate([y, maps[1]], -1), gain), wanted)
     np.testing.assert_array_equal(joining.concatenate(maps), np.concatenate(maps, -1))
 
 

@@ -1,6 +1,8 @@
 """A block with every operation, under JAX's transformations, against the same block on plain `lax`."""
 
 import functools
+import re
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +18,17 @@ X, TANGENT, *KERNELS, SCALE, BIAS = normal(*[(4, 8, 8, 8)] * 2, *[(3, 3, 8, 8)] 
 WEIGHTS = [*KERNELS, 1 + SCALE / 8, BIAS / 8]
 
 
+def dense_layers(weights, x):
+    """Each convolution follows a normalisation and a ReLU, and the maps have two readers."""
+    first, second, scale, bias = weights
+    new = ops.conv(jax.nn.relu(ops.batch_norm(x, scale, bias, 1e-5)[0]), first[:1, :1] / 3)
+    new = ops.conv(jax.nn.relu(ops.per_channel(new, bias, scale)), second / 8, 1, 1)
+    return ops.concatenate([x, ops.per_channel(new, bias, scale)])
+
+
 def block(weights, x):
     first, second, scale, bias = weights
+    x = ops.conv(dense_layers(weights, x), jnp.tile(second[:1, :1], (2, 1)) / 4)
     y = jax.nn.relu(ops.batch_norm(ops.conv(x, first, 1, 1), scale, bias, 1e-5)[0])
     y = jax.nn.relu(ops.batch_norm(ops.conv(y, second, 1, 1), scale, bias, 1e-5)[0] + x)
     y = ops.max_pool(ops.local_response_norm(y, alpha=0.1), 3, 2, 1)
@@ -44,6 +55,10 @@ def sharded_gradient(mapper, f):
 TRANSFORMATIONS = {
     "grad": lambda f: jax.value_and_grad(f, (0, 1)),
     "jvp": tangent_of,
+    "fused backward pass": lambda f: ops.fused(jax.grad(f, (0, 1))),
+    "grad of a fused backward pass": lambda f: jax.grad(
+        lambda w, x: sum((each**2).sum() for each in ops.fused(jax.grad(f))(w, x)), (0, 1)
+    ),
     "forward over reverse": lambda f: tangent_of(jax.grad(f)),
     "reverse over reverse": lambda f: jax.grad(lambda w, x: (jax.grad(f, 1)(w, x) ** 2).sum()),
     "remat": lambda f: jax.grad(ops.fused(jax.checkpoint(f))),
@@ -78,6 +93,24 @@ def test_every_relu_joins_a_kernel_but_one_with_its_own_gradient_does_not():
     relu.defjvps(lambda tangent, *_: tangent)
     gradient = jax.grad(ops.fused(lambda x: relu(ops.per_channel(x, WEIGHTS[3])).sum()))(X)
     np.testing.assert_array_equal(gradient, 1)
+
+
+def test_a_dense_layer_neither_stores_its_rectified_maps_nor_adds_gradients_apart():
+    def backward(weights, x, dy):
+        return jax.vjp(ops.fused(dense_layers), weights, x)[1](dy)
+
+    def passes(function):
+        """The operations that give maps of the input's shape."""
+        text = jax.jit(function).lower(WEIGHTS, X, np.tile(X, 2)).compile().as_text()
+        entry = text[text.index("ENTRY") :]
+        return re.findall(r"= \(?f32\[4,8,8,8\][^=]*? (custom-call|fusion)\(", entry)
+
+    assert len(passes(ops.fused(backward))) == len(passes(backward)) - 1
+    with mock.patch("cnnlab.ops.kernels.convolution.takes_ramp", return_value=False):
+        jax.clear_caches()
+        stored = passes(backward)
+    jax.clear_caches()
+    assert len(passes(backward)) < len(stored)
 
 
 def test_a_value_with_two_readers_keeps_its_negative_part():

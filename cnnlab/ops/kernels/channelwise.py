@@ -28,6 +28,7 @@ class Formula(NamedTuple):
 
     It gives the pixels of `outputs` maps, and then `sums` terms, each to be summed for its channel.
     `constants` makes the constants from the numbers that are given for each channel, and no more than those.
+    Maps after the first may have further channels, which are not read.
     `in_place` spares a pass over memory, if nothing reads the first of the maps afterwards.
     """
 
@@ -47,17 +48,20 @@ class _Sizes(NamedTuple):
     width: Size
     share: Size
     block: Size
+    pitches: tuple[Size, ...]  # From row to row, in each of the maps that are read.
 
 
 def evaluate(formula: Formula, *arrays: jax.Array) -> list[jax.Array]:
     shape, size, lanes = arrays[0].shape, arrays[0].size, host.target().lanes
     channels = shape[-1]
     width = channels * math.gcd(size // channels, lanes // math.gcd(channels, lanes))
-    if width > LONGEST_ROW:
+    maps = arrays[: formula.maps]
+    if width > LONGEST_ROW or any(x.shape != shape for x in maps):
         width = channels
     rows = size // width
     share = parts(rows, min(MOST_ITEMS, parts(size, FEWEST_FLOATS)))
-    items, sizes = parts(rows, share), _Sizes(channels, rows, width, share, max(4, min(16, 512 // width)))
+    items, block = parts(rows, share), max(4, min(16, 512 // width))
+    sizes = _Sizes(channels, rows, width, share, block, tuple(x.size // rows for x in maps))
     outputs = [shape] * formula.outputs + [(items, channels)] * formula.sums
     scratch = (formula.sums + len(arrays) - formula.maps) * round_up(width, lanes)
     work = Work(items, size * (formula.maps + formula.outputs) / 4, scratch, formula.in_place)
@@ -88,12 +92,14 @@ def _channelwise(
         for column, mask in code.vectors(width):
             constants = [table.at(index, column).load(mask) for index in range(len(constants))]
             sums = [Variable(code.vector(0)) for _ in range(formula.sums)]
-            for place in code.range(first * width + column, (first + count) * width, width):
-                for each in *sources, *targets:
-                    (each + (place + ahead)).prefetch()
-                results = formula.function(*((each + place).load(mask) for each in sources), *constants)
-                for target, value in zip(targets, results, strict=False):
-                    (target + place).store(value, mask)
+            for row in code.range(first, first + count):
+                read = [Rows(*each).at(row, column) for each in zip(sources, sizes.pitches, strict=True)]
+                written = [Rows(each, width).at(row, column) for each in targets]
+                for place in *read, *written:
+                    (place + ahead).prefetch()
+                results = formula.function(*(place.load(mask) for place in read), *constants)
+                for place, value in zip(written, results, strict=False):
+                    place.store(value, mask)
                 for total, term in zip(sums, results[formula.outputs :], strict=True):
                     total.value += term
             for index, total in enumerate(sums):

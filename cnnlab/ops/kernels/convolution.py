@@ -5,6 +5,7 @@ import jax.numpy as jnp
 
 from cnnlab.ops.kernels import direct, host, pointwise, weights, winograd
 from cnnlab.ops.kernels.geometry import Geometry
+from cnnlab.ops.kernels.products import Ramp
 from cnnlab.ops.kernels.transforms import COPY, Scheme
 from cnnlab.ops.kernels.weights import Panels
 from cnnlab.ops.kernels.widening import Widening
@@ -60,6 +61,16 @@ def pack(shape: Geometry, scheme: Scheme, kernel: jax.Array) -> jax.Array:
     return weights.pack(widening.spread(kernel), _panels(widening.wide, scheme), scheme, is_backward=False)
 
 
+def takes_ramp(shape: Geometry, scheme: Scheme) -> bool:
+    """Whether `convolve` and `kernel_gradient` can apply a ramp to their input."""
+    return scheme != COPY or shape.is_pointwise()
+
+
+def _tiled[Numbers](numbers: Numbers, widening: Widening) -> Numbers:
+    """Numbers for each channel, for the wider pixels."""
+    return jax.tree.map(lambda each: jnp.tile(each, widening.pixels), numbers)
+
+
 def convolve(
     shape: Geometry,
     scheme: Scheme,
@@ -68,11 +79,11 @@ def convolve(
     bias: jax.Array | None = None,
     other: jax.Array | None = None,
     relu: bool = False,
+    ramp: Ramp | None = None,
 ) -> jax.Array:
     widening = _widen(shape, scheme)
-    if bias is not None:
-        bias = jnp.tile(bias, widening.pixels)
-    return _convolve(widening.wide, scheme, x, packed, bias, other, relu).reshape(shape.output_shape)
+    bias, ramp = _tiled((bias, ramp), widening)
+    return _convolve(widening.wide, scheme, x, packed, bias, other, relu, ramp).reshape(shape.output_shape)
 
 
 def _convolve(
@@ -80,34 +91,42 @@ def _convolve(
     scheme: Scheme,
     x: jax.Array,
     packed: jax.Array,
-    bias: jax.Array | None = None,
-    other: jax.Array | None = None,
-    relu: bool = False,
+    bias: jax.Array | None,
+    other: jax.Array | None,
+    relu: bool,
+    ramp: Ramp | None,
 ) -> jax.Array:
+    """The result starts as `other`, in its memory, which spares the kernel a stream to wait for."""
     if bias is None:
         bias = jnp.zeros(shape.output_pitch, jnp.float32)
+    if other is not None:
+        other = other.reshape(shape.output_shape)
     if scheme == COPY:
-        return direct.convolve(shape, x, packed, bias, other, relu)
-    return winograd.convolve(shape, scheme, x, packed, bias, other, relu)
+        return direct.convolve(shape, x, packed, bias, other, relu, ramp)
+    return winograd.convolve(shape, scheme, x, packed, bias, other, relu, ramp)
 
 
-def input_gradient(shape: Geometry, kernel: jax.Array, dy: jax.Array) -> jax.Array:
+def input_gradient(
+    shape: Geometry, kernel: jax.Array, dy: jax.Array, other: jax.Array | None = None
+) -> jax.Array:
+    """`other` is added to it."""
     scheme = choose_scheme(shape)
     widening = _widen(shape, scheme)
     wide, kernel = widening.wide, widening.spread(kernel)
     if scheme != COPY or shape.is_pointwise():  # Then it is a convolution too.
         back = wide.reversed()
         packed = weights.pack(kernel, _panels(back, scheme), scheme, is_backward=True)
-        return _convolve(back, scheme, dy, packed).reshape(shape.input_shape)
+        return _convolve(back, scheme, dy, packed, None, other, False, None).reshape(shape.input_shape)
     packed = weights.pack(kernel, direct.backward_panels(wide), COPY, is_backward=True)
-    return direct.input_gradient(wide, dy, packed)
+    dx = direct.input_gradient(wide, dy, packed)
+    return dx if other is None else dx + other
 
 
-def kernel_gradient(shape: Geometry, x: jax.Array, dy: jax.Array) -> jax.Array:
+def kernel_gradient(shape: Geometry, x: jax.Array, dy: jax.Array, ramp: Ramp | None = None) -> jax.Array:
     if shape.is_pointwise():
-        return pointwise.kernel_gradient(shape, x, dy)
+        return pointwise.kernel_gradient(shape, x, dy, ramp)
     scheme = choose_scheme(shape)
     widening = _widen(shape, scheme)
     if scheme == COPY:
         return widening.collect(direct.kernel_gradient(widening.wide, x, dy))
-    return widening.collect(winograd.kernel_gradient(widening.wide, scheme, x, dy))
+    return widening.collect(winograd.kernel_gradient(widening.wide, scheme, x, dy, _tiled(ramp, widening)))

@@ -9,7 +9,20 @@ from cnnlab.ops.kernels.code import Code, Variable
 from cnnlab.ops.kernels.compiler import call
 from cnnlab.ops.kernels.geometry import Geometry
 from cnnlab.ops.kernels.launching import Work, even_part, launch, parts, round_up, unravel
-from cnnlab.ops.kernels.products import LINE, Finish, Rows, Streams, copy_rows, multiply, panel_width, turns
+from cnnlab.ops.kernels.products import (
+    LINE,
+    SLAB,
+    Finish,
+    Ramp,
+    Rows,
+    Streams,
+    copy_rows,
+    multiply,
+    multiply_deep,
+    odd_pitch,
+    panel_width,
+    turns,
+)
 from cnnlab.ops.kernels.sharing import ITEMS_PER_CORE, Pieces, Shares, add_parts
 from cnnlab.ops.kernels.values import Int, Pointer, Size
 from cnnlab.ops.kernels.weights import Panels
@@ -31,11 +44,6 @@ def forward_panels(shape: Geometry) -> Panels:
 
 def backward_panels(shape: Geometry) -> Panels:
     return Panels.of(shape.groups, 1, shape.features, shape.taps * shape.channels)
-
-
-def _patch_pitch(length: int) -> int:
-    """An odd number of lines, which spreads the rows over the cache, with room for a vector past the end."""
-    return ((parts(length, LINE) + 1) | 1) * LINE
 
 
 def _input_per_pixel(shape: Geometry) -> int:
@@ -103,21 +111,28 @@ class _Forward(NamedTuple):
 
 
 def convolve(
-    shape: Geometry, x: jax.Array, packed: jax.Array, bias: jax.Array, other: jax.Array | None, relu: bool
+    shape: Geometry,
+    x: jax.Array,
+    packed: jax.Array,
+    bias: jax.Array,
+    other: jax.Array | None,
+    relu: bool,
+    ramp: Ramp | None,
 ) -> jax.Array:
+    """A `ramp` is for a 1x1 convolution alone."""
     panels = forward_panels(shape)
     is_small = panels.size <= SMALL_WEIGHTS
     shares = Shares.of(shape.pixels, 48 if is_small else 96, panels)
-    block, pitch = shares.block, 0 if shape.is_pointwise() else _patch_pitch(panels.depth)
+    block, pitch = shares.block, 0 if shape.is_pointwise() and not ramp else odd_pitch(panels.depth)
     rounds = turns(block, panels.depth, shares.columns)
     steps = (
         parts(block * _input_per_pixel(shape), rounds),
         parts(block * shape.output_pitch, rounds) if shares.columns >= shape.output_pitch else 0,
         0 if is_small else parts(panels.plane, turns(block, panels.depth, panels.width)),
     )
-    work = Work(shares.items(panels), cycles(shape), block * pitch)
+    work = Work(shares.items(panels), cycles(shape), block * pitch, in_place=other is not None)
     sizes = _Forward(shape, panels, shares, pitch, steps, int(relu))
-    return launch(_direct, work, sizes, [x, packed, bias, other], [shape.output_shape])[0]
+    return launch(_direct, work, sizes, [other, x, packed, bias, ramp], [shape.output_shape])[0]
 
 
 def _direct(
@@ -125,10 +140,11 @@ def _direct(
     item: Int,
     scratch: Pointer,
     sizes: _Forward,
+    other: Pointer | None,
     x: Pointer,
     packed: Pointer,
     bias: Pointer,
-    other: Pointer | None,
+    ramp: Ramp | None,
     y: Pointer,
 ) -> None:
     shape, panels, gathers = sizes.shape, sizes.panels, sizes.pitch > 0
@@ -137,18 +153,24 @@ def _direct(
     for first, count in code.blocks(*pixel_range, sizes.shares.block):
         in_place = Rows(source, shape.input_pitch).at(first)
         patches = Rows(gathers.where(scratch, in_place), gathers.where(sizes.pitch, shape.input_pitch))
-        with code.when(gathers):
-            call(code, _move_patches, patches, source, shape, shape.channels, first, count, adds=False)
-        next_weights = panels.first(packed, group, column_range[0]) + panels.plane
+        if ramp:
+            pixels = Rows(in_place, shape.input_pitch)
+            call(code, copy_rows, patches, pixels, count, shape.channels, ramp.moved(group * shape.channels))
+        else:
+            with code.when(gathers):
+                call(code, _move_patches, patches, source, shape, shape.channels, first, count, adds=False)
+        next_weights = panels.first(packed, group, column_range[0]) + panels.plane.at_most(
+            SLAB * panels.width
+        )
         starts = _input_near(x, shape, first + count), y + (first + count) * shape.output_pitch, next_weights
         upcoming = Streams(code, sizes.steps, *starts)
         for column, width in code.blocks(*column_range, panels.width):
             feature = group * shape.features + column
             place = first * shape.output_pitch + feature
             out, weights = Rows(y + place, shape.output_pitch), panels.first(packed, group, column)
-            operands = out, (patches, 1), Rows(weights, panels.width), (count, panels.depth, width)
-            multiply(
-                code, *operands, upcoming, Rows(bias + feature, 0), Finish(other, sizes.relu).moved(place)
+            operands = out, patches, Rows(weights, panels.width), (count, panels.depth, width)
+            multiply_deep(
+                code, *operands, upcoming, Finish(bias + feature, sizes.relu), adds=other is not None
             )
 
 
@@ -167,7 +189,7 @@ def input_gradient(shape: Geometry, dy: jax.Array, packed: jax.Array) -> jax.Arr
     # The order of the sums follows the blocks, so these must not depend on the cores.
     images = even_part(shape.images, max(96 // per_image, shape.images // (8 * ITEMS_PER_CORE), 1))
     is_small = panels.size <= SMALL_WEIGHTS
-    block, pitch = even_part(images * per_image, 48 if is_small else 96, 6), _patch_pitch(panels.columns)
+    block, pitch = even_part(images * per_image, 48 if is_small else 96, 6), odd_pitch(panels.columns)
     rounds = turns(block, panels.depth, panels.columns) * shape.groups
     steps = (
         parts(block * shape.output_pitch, rounds),
@@ -223,7 +245,7 @@ class _Gradient(NamedTuple):
 def kernel_gradient(shape: Geometry, x: jax.Array, dy: jax.Array) -> jax.Array:
     pieces = Pieces.of(shape, shape.pixels, 96, max(LINE, 384 // shape.taps), 256)
     depth, wide = shape.taps * min(pieces.channels, shape.channels), pieces.features
-    pitches, rounds = (_patch_pitch(depth), _patch_pitch(wide)), turns(depth, pieces.block, wide)
+    pitches, rounds = (odd_pitch(depth), odd_pitch(wide)), turns(depth, pieces.block, wide)
     steps = (
         parts(pieces.block * _input_per_pixel(shape), rounds) if pieces.channels >= shape.input_pitch else 0,
         parts(pieces.block * shape.output_pitch, rounds) if wide >= shape.output_pitch else 0,

@@ -42,14 +42,14 @@ def launch(
     kernel: Callable[..., None],
     work: Work,
     sizes: tuple,
-    inputs: Sequence[jax.Array | None],
+    inputs: Sequence[Any],
     outputs: Sequence[Shape],
     **constants: Hashable,
 ) -> Sequence[jax.Array]:
     """Runs kernel(code, item, scratch, sizes, *inputs, *outputs, **constants) for every item, in parallel.
 
     `sizes` is a named tuple of integers, which may hold others. The kernel gets them as `Int`s and the
-    arrays, which are all float32 or all uint32, as `Pointer`s. An input that is None stays None.
+    arrays, which are all float32 or all uint32, as `Pointer`s. Inputs may be tuples of arrays, or None.
     """
     numbers, size_structure = jax.tree.flatten(sizes)
     arrays, input_structure = jax.tree.flatten(list(inputs))

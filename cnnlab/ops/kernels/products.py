@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cnnlab.ops.kernels import host
 from cnnlab.ops.kernels.code import Code, Variable
@@ -11,6 +11,7 @@ from cnnlab.ops.kernels.launching import even_part, parts
 from cnnlab.ops.kernels.values import Int, Pointer, Size, Vector
 
 LINE = 16  # Floats in a line of the cache.
+SLAB = 512  # The most rows of a panel that are used at a time, so that they stay in the cache.
 TURN = 16  # Terms that are summed between two rounds of prefetching.
 
 
@@ -25,23 +26,35 @@ class Rows(NamedTuple):
 
 
 class Finish(NamedTuple):
-    """What follows a convolution: `other`, laid out as the output, is added; then a ReLU if `relu` is 1."""
+    """What follows a convolution: a bias for each feature, and then a ReLU if `relu` is 1."""
 
-    other: Pointer | None
+    bias: Pointer
     relu: Int
-
-    def moved(self, offset: Size) -> Finish:
-        return self if self.other is None else Finish(self.other + offset, self.relu)
 
     def floor(self) -> Vector:
         code = self.relu.code
         return self.relu.equals(1).where(code.vector(0), -math.inf)
 
 
+class Ramp(NamedTuple):
+    """What precedes a convolution: a gain and a shift for each channel, and then a ReLU."""
+
+    gain: Any
+    shift: Any
+
+    def moved(self, channel: Size) -> Ramp:
+        return Ramp(self.gain + channel, self.shift + channel)
+
+
 def panel_width(columns: int) -> int:
     """How many columns of so many one product takes at a time."""
     target = host.target()
     return even_part(columns, target.panel_vectors * target.lanes, target.lanes)
+
+
+def odd_pitch(length: int) -> int:
+    """An odd number of lines, which spreads rows over the cache, with room for a vector past their end."""
+    return ((parts(length, LINE) + 1) | 1) * LINE
 
 
 def rows_at_once(vectors: int) -> int:
@@ -119,6 +132,28 @@ def multiply(
                 call(code, _product, *arguments, vectors=vectors, is_masked=True)
 
 
+def multiply_deep(
+    code: Code,
+    out: Rows,
+    a: Rows,
+    b: Rows,
+    shape: tuple[Size, Int, Int],
+    upcoming: Streams,
+    finish: Finish,
+    adds: bool,
+) -> None:
+    """out = finish(a @ b), or with `adds` finish(out + a @ b). It takes a slab of `b` at a time."""
+    (rows, depth, columns), widest = shape, code.target.panel_vectors * code.lanes
+    zeros = code.stack(f"[{widest} x float]")
+    code.clear(zeros, widest)
+    for top, length in code.blocks(0, depth, parts(depth, parts(depth, SLAB))):
+        goes_on, is_last = top > 0, (top + length).equals(depth)
+        start = out if adds else Rows(goes_on.where(out.data, zeros), goes_on.where(out.pitch, 0))
+        end = Finish(is_last.where(finish.bias, zeros), is_last.where(finish.relu, 0))
+        left, right = (Rows(a.data + top, a.pitch), 1), Rows(b.at(top), b.pitch)
+        multiply(code, out, left, right, (rows, length, columns), upcoming, start, end)
+
+
 def _product(
     code: Code,
     out: Rows,
@@ -157,9 +192,7 @@ def _product(
         for (i, j), total in sums.items():
             result = total.value
             if finish is not None:
-                if finish.other is not None:
-                    result += Rows(finish.other, out.pitch).at(row[i], j).load(masks.get(j))
-                result = result.at_least(finish.floor())
+                result = (result + (finish.bias + j).load(masks.get(j))).at_least(finish.floor())
             out.at(row[i], j).store(result, masks.get(j))
 
 
@@ -177,7 +210,13 @@ def advance(code: Code, table: Pointer) -> None:
             stream.word(CURSOR).write(end + stream.word(LENGTH).read(Int) * -1)
 
 
-def copy_rows(code: Code, target: Rows, source: Rows, rows: Size, columns: Int) -> None:
+def copy_rows(
+    code: Code, target: Rows, source: Rows, rows: Size, columns: Int, ramp: Ramp | None = None
+) -> None:
     for row in code.range(0, rows):
         for offset, mask in code.vectors(columns):
-            target.at(row, offset).store(source.at(row, offset).load(mask), mask)
+            vector = source.at(row, offset).load(mask)
+            if ramp:
+                gain, shift = (numbers.load(mask) for numbers in ramp.moved(offset))
+                vector = (vector * gain + shift).at_least(0)
+            target.at(row, offset).store(vector, mask)

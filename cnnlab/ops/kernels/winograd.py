@@ -2,7 +2,7 @@
 while it is in the cache."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import NamedTuple
 
 import jax
@@ -12,10 +12,10 @@ from cnnlab.ops.kernels.code import Code
 from cnnlab.ops.kernels.compiler import call
 from cnnlab.ops.kernels.geometry import Geometry
 from cnnlab.ops.kernels.launching import Work, launch, parts, round_up, unravel
-from cnnlab.ops.kernels.products import LINE, Finish, Rows, Streams, multiply, panel_width, turns
+from cnnlab.ops.kernels.products import LINE, Finish, Ramp, Rows, Streams, multiply, panel_width, turns
 from cnnlab.ops.kernels.sharing import Pieces, Shares, add_parts
 from cnnlab.ops.kernels.transforms import Scheme, matrices, transform
-from cnnlab.ops.kernels.values import Int, Pointer, Size, Vector
+from cnnlab.ops.kernels.values import Int, Mask, Pointer, Size, Vector
 from cnnlab.ops.kernels.weights import Panels
 
 SMALL_WEIGHTS = 2**17  # So many floats stay in the second-level cache beside a block of tiles.
@@ -23,13 +23,14 @@ AHEAD = 2 * LINE  # How many channels ahead a tile is fetched.
 
 
 class Maps(NamedTuple):
-    """Some channels of a batch of maps."""
+    """Some channels of a batch of maps. They pass through the `ramp` as they are read."""
 
     data: Pointer
     height: Size
     width: Size
     pitch: Size
     channels: Size
+    ramp: Ramp | None = None
 
 
 class Tiles(NamedTuple):
@@ -67,6 +68,11 @@ class Planes(NamedTuple):
         return Rows(self.data + point * self.step, self.pitch)
 
 
+def _input_maps(shape: Geometry, x: Pointer, ramp: Ramp | None, first: Int, channels: Size) -> Maps:
+    ramp = ramp.moved(first) if ramp else None
+    return Maps(x + first, shape.rows.size, shape.columns.size, shape.input_pitch, channels, ramp)
+
+
 def _grid(shape: Geometry, scheme: Scheme) -> tuple[Size, Size]:
     return parts(shape.rows.outputs, scheme.tile), parts(shape.columns.outputs, scheme.tile)
 
@@ -99,11 +105,17 @@ def _to_planes(
     side = range(matrix.shape[1])
     for index, top, left, offset in tiles.corners(code, maps, scheme.tile):
         starts = [maps.data + (offset + i * maps.width * maps.pitch) for i in side]
-        starts = [(top + i).is_index_of(maps.height).where(starts[i], zeros) for i in side]
+        are_inside = [(top + i).is_index_of(maps.height) for i in side]
+        starts = [are_inside[i].where(starts[i], zeros) for i in side]
         lengths = [(left + j).is_index_of(maps.width).where(maps.channels, 0) for j in side]
         for channel in code.range(0, maps.channels, code.lanes):
             masks = [code.mask(length, channel) for length in lengths]
             tile = ([(row + (channel + j * maps.pitch)).load(masks[j]) for j in side] for row in starts)
+            if maps.ramp:
+                shifts = [is_inside.where(maps.ramp.shift, zeros) + channel for is_inside in are_inside]
+                tile = _ramped(
+                    tile, maps.ramp.gain + channel, shifts, code.mask(maps.channels, channel), masks
+                )
             place = planes.plane(0).at(index, channel)
             for i, j, value in transform(matrix, tile):
                 (place + (i * scheme.span + j) * planes.step).store(value)
@@ -112,12 +124,22 @@ def _to_planes(
                     (row + (channel + j * maps.pitch + AHEAD)).prefetch()
 
 
+def _ramped(
+    tile: Iterable[list[Vector]], gain: Pointer, shifts: list[Pointer], channels: Mask, columns: list[Mask]
+) -> Generator[list[Vector]]:
+    """Padding stays zero: its rows get no shift, and its columns are masked again."""
+    gains = gain.load(channels)
+    for row, place in zip(tile, shifts, strict=True):
+        shift = place.load(channels)
+        yield [mask.where((x * gains + shift).at_least(0), 0) for x, mask in zip(row, columns, strict=True)]
+
+
 def _gather_points(first: Pointer, step: Size, span: int) -> Iterator[list[Vector]]:
     return ([(first + (i * span + j) * step).load() for j in range(span)] for i in range(span))
 
 
 def _from_planes(
-    code: Code, maps: Maps, planes: Planes, tiles: Tiles, bias: Pointer, finish: Finish, *, scheme: Scheme
+    code: Code, maps: Maps, planes: Planes, tiles: Tiles, finish: Finish, *, scheme: Scheme, adds: bool
 ) -> None:
     """Transforms products to tiles of the output. What lies outside the map is stored in a spare place."""
     spare = code.stack(f"[{code.lanes} x float]")
@@ -127,13 +149,14 @@ def _from_planes(
         rows, columns = [top + i < maps.height for i in side], [left + j < maps.width for j in side]
         for channel, mask in code.vectors(maps.channels):
             tile = _gather_points(planes.plane(0).at(index, channel), planes.step, scheme.span)
-            shift = (bias + channel).load(mask)
+            shift = (finish.bias + channel).load(mask)
             for i, j, value in transform(matrices(scheme)[0], tile):
-                is_inside, place = rows[i] & columns[j], offset + channel + (i * maps.width + j) * maps.pitch
+                pixel = maps.data + (offset + channel + (i * maps.width + j) * maps.pitch)
+                place = (rows[i] & columns[j]).where(pixel, spare)
                 value += shift
-                if finish.other is not None:
-                    value += is_inside.where(finish.other + place, spare).load(mask)
-                is_inside.where(maps.data + place, spare).store(value.at_least(floor), mask)
+                if adds:
+                    value += place.load(mask)
+                place.store(value.at_least(floor), mask)
 
 
 class _Forward(NamedTuple):
@@ -154,6 +177,7 @@ def convolve(
     bias: jax.Array,
     other: jax.Array | None,
     relu: bool,
+    ramp: Ramp | None,
 ) -> jax.Array:
     panels = Panels.of(shape.groups, scheme.points, shape.channels, shape.features)
     is_small = panels.size <= SMALL_WEIGHTS * shape.groups
@@ -173,10 +197,12 @@ def convolve(
     )
     zeros, pitch = round_up(scheme.span * shape.input_pitch, LINE), round_up(shape.channels, LINE)
     scratch = zeros + scheme.points * (shares.block * (pitch + panels.width) + 2 * LINE)
-    work = Work(shares.items(panels), cycles(shape, scheme), scratch)
+    work = Work(shares.items(panels), cycles(shape, scheme), scratch, in_place=other is not None)
     sizes = _Forward(shape, panels, shares, zeros, pitch, steps, int(relu))
     constants = {"scheme": scheme, "is_square": is_square}
-    return launch(_winograd, work, sizes, [x, packed, bias, other], [shape.output_shape], **constants)[0]
+    return launch(_winograd, work, sizes, [other, x, packed, bias, ramp], [shape.output_shape], **constants)[
+        0
+    ]
 
 
 def _winograd(
@@ -184,10 +210,11 @@ def _winograd(
     item: Int,
     zeros: Pointer,
     sizes: _Forward,
+    other: Pointer | None,
     x: Pointer,
     packed: Pointer,
     bias: Pointer,
-    other: Pointer | None,
+    ramp: Ramp | None,
     y: Pointer,
     *,
     scheme: Scheme,
@@ -196,7 +223,7 @@ def _winograd(
     shape, panels, shares = sizes.shape, sizes.panels, sizes.shares
     rows, columns = shape.rows, shape.columns
     group, tile_range, column_range = shares.locate(item, panels)
-    source = Maps(x + group * shape.channels, rows.size, columns.size, shape.input_pitch, shape.channels)
+    source = _input_maps(shape, x, ramp, group * shape.channels, shape.channels)
     target = Maps(y, rows.outputs, columns.outputs, shape.output_pitch, shape.features)
     inputs = Planes(zeros + sizes.zeros, sizes.pitch, shares.block * sizes.pitch + LINE)
     products = Planes(inputs.plane(scheme.points).data, panels.width, shares.block * panels.width + LINE)
@@ -218,17 +245,11 @@ def _winograd(
                 operands = products.plane(point), (inputs.plane(point), 1), weights.plane(point)
                 multiply(code, *operands, (count, shape.channels, round_up(width, code.lanes)), upcoming)
             feature = group * shape.features + column
-            maps, finish = target._replace(data=y + feature, channels=width), Finish(other, sizes.relu)
-            call(
-                code,
-                _from_planes,
-                maps,
-                products,
-                tiles,
-                bias + feature,
-                finish.moved(feature),
-                scheme=scheme,
+            maps, finish = (
+                target._replace(data=y + feature, channels=width),
+                Finish(bias + feature, sizes.relu),
             )
+            call(code, _from_planes, maps, products, tiles, finish, scheme=scheme, adds=other is not None)
 
 
 class _Gradient(NamedTuple):
@@ -239,7 +260,9 @@ class _Gradient(NamedTuple):
     steps: tuple[Size, ...]
 
 
-def kernel_gradient(shape: Geometry, scheme: Scheme, x: jax.Array, dy: jax.Array) -> jax.Array:
+def kernel_gradient(
+    shape: Geometry, scheme: Scheme, x: jax.Array, dy: jax.Array, ramp: Ramp | None
+) -> jax.Array:
     is_small = shape.channels * shape.features * scheme.points <= 2 * SMALL_WEIGHTS
     pieces = Pieces.of(shape, tile_count(shape, scheme), 32 if is_small else 64, 128, 128)
     high, wide, block = pieces.channels, pieces.features, pieces.block
@@ -256,7 +279,9 @@ def kernel_gradient(shape: Geometry, scheme: Scheme, x: jax.Array, dy: jax.Array
     work = Work(pieces.items(shape), cycles(shape, scheme), scratch)
     sizes = _Gradient(shape, pieces, zeros, panel_width(wide), steps)
     constants = {"scheme": scheme, "is_square": is_square}
-    return add_parts(*launch(_winograd_gradient, work, sizes, [x, dy], [pieces.shape(shape)], **constants))
+    return add_parts(
+        *launch(_winograd_gradient, work, sizes, [x, dy, ramp], [pieces.shape(shape)], **constants)
+    )
 
 
 def _winograd_gradient(
@@ -266,6 +291,7 @@ def _winograd_gradient(
     sizes: _Gradient,
     x: Pointer,
     dy: Pointer,
+    ramp: Ramp | None,
     dw: Pointer,
     *,
     scheme: Scheme,
@@ -273,7 +299,7 @@ def _winograd_gradient(
 ) -> None:
     shape, pieces, rows, columns = sizes.shape, sizes.pieces, sizes.shape.rows, sizes.shape.columns
     piece = pieces.locate(item, shape)
-    source = Maps(x + piece.input, rows.size, columns.size, shape.input_pitch, piece.channels)
+    source = _input_maps(shape, x, ramp, piece.input, piece.channels)
     target = Maps(dy + piece.output, rows.outputs, columns.outputs, shape.output_pitch, piece.features)
     high, wide = pieces.channels, pieces.features
     sums = Planes(zeros + sizes.zeros, wide, high * wide + LINE)
