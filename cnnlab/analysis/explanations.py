@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import flax.linen as nn
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from cnnlab.analysis.probe import Signal, probe
 from cnnlab.errors import UsageError, check_choice
@@ -208,7 +208,7 @@ def morph(
         if seen.logits.argmax() == target or not push.any():
             break
         point = np.clip(point + step * push / np.abs(push).max(), 0, 255)
-    return Morph(np.stack(images), softmax(logits, axis=-1))
+    return Morph(np.stack(images), scipy.special.softmax(logits, axis=-1))
 
 
 def _last_of_side(maps: Sequence[Signal], side: int) -> Signal:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from cnnlab.analysis import explanations
 from cnnlab.analysis.mistakes import Mistakes
@@ -64,7 +64,7 @@ def gather(
     `left_out` counts the training images that were taken out of that split.
     """
     names, layer = classifier.class_names, explanations.grad_cam_layer(classifier)
-    probabilities = softmax(probe(classifier, pixels).logits)
+    probabilities = scipy.special.softmax(probe(classifier, pixels).logits)
     focus = [
         Focus(
             Prediction(index, names[index], float(probabilities[index])),

@@ -42,15 +42,10 @@ def of_part(probes: Mapping[str, Probe], part: str) -> str:
     return of_settings([probe.trace_hash for name, probe in probes.items() if PARTS[name] == part])
 
 
-def start_compiling(probes: Mapping[str, Probe]) -> None:
-    """Begins the work of `record` on other threads. XLA compiles a program on one core."""
-    for probe in probes.values():
-        probe.start_compiling()
-
-
 def record(probes: Mapping[str, Probe]) -> dict[str, Any]:
     """What a run keeps of its code."""
-    start_compiling(probes)
+    for probe in probes.values():
+        probe.start_compiling()
     return {
         "libraries": _of_libraries(),
         "probes": {

@@ -56,10 +56,10 @@ def fit(
         return
     loop, examine = ready_loop() if ready_loop else create_loop(plan, verbose)
     loop = dataclasses.replace(loop, checkpoint_every=checkpoint_every)
-    is_new = any(isinstance(store, RunFolder) and not store.exists() for store in stores.values())
-    if is_new and jax.process_count() == 1 and not seeds_are_batched():
-        fingerprints.start_compiling(plan.probes)  # For the new folders' records, on another core.
-        loop.trainer.compile()
+    if jax.process_count() == 1 and not seeds_are_batched():
+        with loop.trainer.compiling():
+            if any(isinstance(store, RunFolder) and not store.exists() for store in stores.values()):
+                fingerprints.record(plan.probes)  # It is remembered for the new folders.
     groups = math.ceil(len(waiting) / loop.trainer.seeds_at_once(plan.facts["multiply_adds"]))
     for group in np.array_split(waiting, groups):
         claimed = {seed: stores[seed] for seed in group.tolist()}

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 import numpy as np
 import optax
-import scipy.linalg
+import scipy
 
 from cnnlab.console import progress_bar
 

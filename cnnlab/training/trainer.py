@@ -125,9 +125,7 @@ class Trainer:
         return {str(number): leaf for number, leaf in enumerate(leaves)}
 
     def unpack(self, arrays: dict[str, Any]) -> Carry:
-        state = self.first_state.eval_shape(np.uint32(0))
-        state = dataclasses.replace(state, optimizer_state=self._start_optimizer.eval_shape(state.params))
-        shapes, structure = jax.tree.flatten((state, _no_sums()))
+        shapes, structure = jax.tree.flatten(self._shapes())
         leaves = [arrays[str(number)] for number in range(len(arrays))]
         for number, shape in enumerate(shapes[: len(leaves)]):
             if is_key(shape):
@@ -151,7 +149,7 @@ class Trainer:
         def alone(carry: Carry, seed: int) -> Carry:
             for call in self._calls(seed, start, count):
                 if not self._has_compiled:
-                    self._compile(carry, call)
+                    self._accept(self.call.lower(carry, call, self._rate).compile())
                 carry = self.call(carry, call, self._rate)
             return jax.block_until_ready(carry)
 
@@ -167,12 +165,19 @@ class Trainer:
                 return list(threads.map(alone, carries, seeds))
         return list(map(alone, carries, seeds, strict=True))
 
-    def compile(self) -> None:
-        """Does now what the first step of one seed would."""
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[None]:
+        """Compiles the step of one seed on another thread, while the caller does other work."""
         if self._has_compiled:
+            yield
             return
+        zeros = jax.tree.map(lambda x: (jnp if is_key(x) else np).zeros(x.shape, x.dtype), self._shapes())
         with contextlib.closing(self.feed):
-            self._compile(self.devices.replicate(self.start(0)), next(self._calls(0, 0, 1)))
+            lowered = self.call.lower(self.devices.replicate(zeros), next(self._calls(0, 0, 1)), self._rate)
+        with ThreadPoolExecutor(1) as thread:
+            program = thread.submit(lowered.compile)
+            yield
+        self._accept(program.result())
 
     def with_new_curvature(self, carry: Carry) -> Carry:
         """Hands Levenberg-Marquardt its curvature."""
@@ -200,9 +205,14 @@ class Trainer:
     def _calls(self, seed: int, start: int, count: int) -> Iterator[Call]:
         return self.feed.calls(seed, start, count, MOST_STEPS_PER_CALL if self.loops else 1)
 
-    def _compile(self, carry: Carry, call: Call) -> None:
-        """Compiles the call ahead of its first use, to learn whether it fits in memory."""
-        memory = self.call.lower(carry, call, self._rate).compile().memory_analysis()
+    def _shapes(self) -> Carry:
+        state = self.first_state.eval_shape(np.uint32(0))
+        optimizer_state = self._start_optimizer.eval_shape(state.params)
+        return dataclasses.replace(state, optimizer_state=optimizer_state), _no_sums()
+
+    def _accept(self, program: Any) -> None:
+        """The call is compiled ahead of its first use, to learn whether it fits in memory."""
+        memory = program.memory_analysis()
         check_memory(memory.argument_size_in_bytes + memory.temp_size_in_bytes, "A training step")
         self._has_compiled = True
 

@@ -334,9 +334,15 @@ def _winograd_gradient(
                     )
                 else:
                     multiply(code, out, left, right, (piece.channels, count, width), upcoming, start)
-    for channel in code.range(0, piece.channels):
-        for feature, mask in code.vectors(piece.features):
+    taps = Planes(dw + piece.weights, shape.output_pitch, shape.channels * shape.output_pitch)
+    call(code, _to_taps, taps, sums, piece.channels, piece.features, scheme=scheme)
+
+
+def _to_taps(code: Code, taps: Planes, sums: Planes, channels: Int, features: Int, *, scheme: Scheme) -> None:
+    """Transforms the gradient at each point to that of each tap."""
+    for channel in code.range(0, channels):
+        for feature, mask in code.vectors(features):
             tile = _gather_points(sums.plane(0).at(channel, feature), sums.step, scheme.span)
+            first = taps.plane(0).at(channel, feature)
             for i, j, value in transform(matrices(scheme)[1].T, tile):
-                row = (i * scheme.window + j) * shape.channels + channel
-                Rows(dw + piece.weights, shape.output_pitch).at(row, feature).store(value, mask)
+                (first + (i * scheme.window + j) * taps.step).store(value, mask)
