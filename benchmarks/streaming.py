@@ -30,7 +30,7 @@ WARM_UP_BATCHES = 4
 def cnnlab_batches(folder: str, crop: str, workers: int) -> Iterator[Any]:
     from cnnlab import data
 
-    split = data.load_test_split(folder, None, list("0123456789"))
+    split, _ = data.load_test_split(folder, None, list("0123456789"))
     preprocessing = data.Preprocessing(224, 224, resize=256)
     return data.training_batches(split, preprocessing, BATCH_SIZE, seed=0, crop=crop, workers=workers)
 

@@ -91,6 +91,21 @@ def progress_bar(title: str, total: float | None, verbose: bool = True, **option
             yield bar
 
 
+def abbreviate(count: int | None) -> str:
+    """Three digits and a unit.
+
+    >>> abbreviate(40_551_040), abbreviate(7_840)
+    ('40.6M', '7.84K')
+    """
+    if count is None:
+        return ""
+    rounded = float(f"{count:.3g}")
+    unit, suffix = next(
+        (pair for pair in ((1e9, "G"), (1e6, "M"), (1e3, "K")) if rounded >= pair[0]), (1, "")
+    )
+    return f"{rounded / unit:g}{suffix}"
+
+
 def counted(number: int, thing: str) -> str:
     """A number with its noun.
 

@@ -13,8 +13,8 @@ from absl import flags
 
 import cnnlab
 from cnnlab import cli, files, models
+from cnnlab.console import abbreviate
 from cnnlab.records.provenance import command, environment
-from cnnlab.report.tables import abbreviate
 
 cli.define_data_flags(flags.FLAGS, dataset=None)
 PRETRAINED = flags.DEFINE_list(

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import flax.linen as nn
 import numpy as np
 import scipy
+from flax.traverse_util import flatten_dict
 
 from cnnlab.analysis.probe import Signal, probe
 from cnnlab.errors import UsageError, check_choice
@@ -118,10 +119,8 @@ def first_filters(classifier: Classifier) -> np.ndarray | None:
     shape: tuple[int, ...] = classifier.preprocessing.shape
     for signal in _signals(classifier):
         if signal.reads:
-            weights = nn.unbox(classifier.variables["params"])
-            for key in (*signal.path, "kernel"):
-                weights = weights[key]
-            kernel = np.asarray(weights, np.float32)
+            stored, path = flatten_dict(nn.unbox(dict(classifier.variables))), (*signal.path, "kernel")
+            kernel = np.asarray(stored.get(("params", *path), stored.get(("from_data", *path))), np.float32)
             if kernel.ndim == 2 and len(kernel) == math.prod(shape):
                 kernel = kernel.reshape(*shape, -1)
             if kernel.ndim < 4 or kernel.shape[-2] not in (1, 3):

@@ -152,7 +152,9 @@ class _Taps:
         output = call(*args, **kwargs)
         self._running.pop()
         self._has_learned |= bool(layer.variables.get("params"))
-        reads = source if layer.has_variable("params", "kernel") else None
+        reads = (
+            source if any(layer.has_variable(kind, "kernel") for kind in ("params", "from_data")) else None
+        )
         place = layer.path, False, self._has_learned, reads
         return self._tap(name, output, place) if _is_signal(output) else output
 

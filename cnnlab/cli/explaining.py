@@ -34,14 +34,15 @@ def explain(values: FlagValues) -> None:
     else:
         name = cnnlab.Entry(values.pretrained[0]).name
         default = Path(groups.RUNS_DIR, f"{files.safe_name('explain', name)}.html")
-    output = values.output or default
-    cnnlab.explain(
+    explanation = cnnlab.explain(
         source,
         values.dataset,
         image=values.image,
-        output=output,
+        output=values.output or None,
         data_dir=values.data_dir,
         data_options=groups.data_options(values),
         name=name,
     )
-    print(f"Saved {output}")
+    if not values.output:  # cnnlab chose this name, so a link there is replaced and not followed.
+        files.write_text(default.expanduser(), explanation.page)
+    print(f"Saved {values.output or default}")

@@ -59,8 +59,10 @@ def define_recipe_flags(values: FlagValues) -> None:
     flags.DEFINE_float("validation_size", None, held, flag_values=values)
 
 
-def define_dtype_flag(values: FlagValues) -> None:
-    precision = "The precision of the computation. By default float32 on a CPU, else bfloat16."
+def define_dtype_flag(
+    values: FlagValues, default: str = "float32 on a CPU or an old GPU, else bfloat16"
+) -> None:
+    precision = f"The precision of the computation. By default {default}."
     flags.DEFINE_enum("dtype", None, ["float32", "bfloat16"], precision, values)
 
 
@@ -153,8 +155,9 @@ def for_rows(
 
 def load_data(arguments: dict[str, Any]) -> cnnlab.Dataset:
     """Loads the data that `comparison_arguments` name, and takes those keywords out of them."""
-    source, data_dir = arguments.pop("data"), arguments.pop("data_dir", None)
-    return cnnlab.load_dataset(source, data_dir, **arguments.pop("data_options"))
+    from cnnlab.workflows.arguments import load
+
+    return load(arguments.pop("data"), arguments.pop("data_dir", None), arguments.pop("data_options"))
 
 
 def parse_options(pairs: Sequence[str] | None, flag: str) -> dict[str, Any]:

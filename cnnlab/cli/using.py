@@ -18,7 +18,7 @@ ONE_SOURCE = "Give one --run=FOLDER or one --pretrained=ID."
 
 def source_flags(values: FlagValues, run_help: str = "A run folder") -> None:
     _weights_flags(values, run_help)
-    groups.define_dtype_flag(values)
+    groups.define_dtype_flag(values, "that of the run, and float32 for --pretrained")
 
 
 def _weights_flags(values: FlagValues, run_help: str) -> None:
@@ -30,7 +30,7 @@ def _weights_flags(values: FlagValues, run_help: str) -> None:
 
 
 def open_sources(values: FlagValues, most: int | None = None) -> list[Any]:
-    """The runs and then the pretrained classifiers, each in the precision that it was trained in."""
+    """The runs, by default in their own precision, and then the pretrained classifiers."""
     from cnnlab.console import note
     from cnnlab.devices import describe_devices
     from cnnlab.records import RunFolder

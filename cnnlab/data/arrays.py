@@ -20,8 +20,8 @@ def as_images(values: Any, what: str) -> np.ndarray:
     shape = images.shape
     if images.ndim == 3:
         images = images[..., None]
-    if images.ndim == 4 and shape[-1] not in CHANNEL_COUNTS and images.shape[1] in CHANNEL_COUNTS:
-        images = images if len(shape) == 3 else images.transpose(0, 2, 3, 1)
+    elif images.ndim == 4 and shape[-1] not in CHANNEL_COUNTS and shape[1] in CHANNEL_COUNTS:
+        images = images.transpose(0, 2, 3, 1)
     if images.ndim != 4 or images.shape[-1] not in CHANNEL_COUNTS or images.size == 0:
         raise UsageError(
             f"{what} have shape {shape}. Give [count, height, width], or [count, height, width, channels] "

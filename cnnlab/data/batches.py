@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import itertools
-import os
 import sys
 import weakref
 from collections.abc import Callable, Generator
@@ -13,6 +12,7 @@ import numpy as np
 
 from cnnlab.console import progress_bar
 from cnnlab.data.crops import CROPS
+from cnnlab.data.images import default_workers
 from cnnlab.data.order import batch_indices
 from cnnlab.data.preprocessing import Preprocessing
 from cnnlab.data.splits import ArraySplit, LazySplit, Pictures, Split
@@ -21,7 +21,6 @@ from cnnlab.errors import UsageError, check_choice
 Batches = Generator[tuple[np.ndarray, np.ndarray]]
 
 DECODE_ONCE_BYTES = 2**30
-MAX_DEFAULT_WORKERS = 16
 PADDING_LABEL = -1
 
 _DECODED = weakref.WeakKeyDictionary[Pictures, dict[tuple[Preprocessing, bytes], np.ndarray]]()
@@ -222,7 +221,7 @@ def _stream(
     import grain
 
     if workers is None:
-        workers = min(os.cpu_count() or 1, MAX_DEFAULT_WORKERS)
+        workers = default_workers()
     options = grain.ReadOptions(num_threads=workers, prefetch_buffer_size=max(2 * batch_size, 8 * workers))
     examples = iter(grain.MapDataset.range(count).map(load).to_iter_dataset(options))
     with contextlib.closing(examples):

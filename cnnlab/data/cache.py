@@ -1,13 +1,18 @@
 """What is slow to derive from a user's files, kept until the size or time of one of them changes."""
 
+import contextlib
 import hashlib
+import io
 import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+import numpy as np
+
 from cnnlab.errors import UsageError
+from cnnlab.files import write_bytes
 
 # A packed file may expand to this many times its size, or to the allowance if that is more.
 MAX_EXPANSION = 100
@@ -28,10 +33,17 @@ def stamp(paths: Iterable[str | Path]) -> tuple[str, int]:
     return digest.hexdigest()[:32], total
 
 
-def derived_folder(cache: Path, source: Path, fill: Callable[[Path], None], variant: str = "") -> Path:
+def keep(path: Path, array: np.ndarray) -> None:
+    """Stores the array if it can. Shared data folders are often read-only."""
+    np.save(content := io.BytesIO(), array)
+    with contextlib.suppress(UsageError):
+        write_bytes(path, content.getvalue())
+
+
+def derived_folder(cache: Path, source: Path, fill: Callable[[Path], None]) -> Path:
     """The folder that `fill` makes from a file. It appears whole or not at all."""
     key, _ = stamp([source.resolve()])
-    folder = cache.absolute() / "unpacked" / f"{key}{variant}"
+    folder = cache.absolute() / "unpacked" / key
     if folder.is_dir():
         return folder
     try:

@@ -146,10 +146,7 @@ class Dataset(Displayed):
                 f"train_size={size} asks for {count:,} of the {total:,} training images of {self.name}. "
                 f"Give from {classes:,}, one of each class, to {total:,}."
             )
-        if count == total:
-            return self
-        _, kept = stratified(self.train.labels, total - count, seed=2)
-        return dataclasses.replace(self, train=self.train.take(kept))
+        return self if count == total else self.subset(train=count)
 
     def subset(self, train: int | float | None = None, test: int | float | None = None) -> Self:
         """Keeps at most a count or a fraction of each split: stratified, and the same in every call.

@@ -1,12 +1,10 @@
 """What was inferred about a data set, for the terminal and for a run's record."""
 
 import dataclasses
-import os
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from cnnlab.data.found import some
+from cnnlab.files import as_stored
 
 if TYPE_CHECKING:
     from cnnlab.data.dataset import Dataset
@@ -42,28 +40,20 @@ def record(data: Dataset) -> dict[str, Any]:
     return {
         "name": data.name,
         "source": data.source,
-        "options": {name: _plain(value) for name, value in data.options.items()},
+        "options": as_stored(dict(data.options)),
         "official": data.official,
         "carved": data.carved,
         "splits": _counts(data),
         "classes": data.num_classes,
-        "image_shape": _plain(data.image_shape),
-        "pixel_range": _plain(data.pixel_range),
+        "image_shape": as_stored(data.image_shape),
+        "pixel_range": as_stored(data.pixel_range),
         "mirrorable": data.mirrorable,
         "light_on_dark": data.light_on_dark,
         "labels": list(data.reading),
-        "left_out": [{**dataclasses.asdict(item), "names": list(item.names)} for item in data.left_out],
+        "left_out": as_stored(list(map(dataclasses.asdict, data.left_out))),
     }
 
 
 def _counts(data: Dataset) -> dict[str, int]:
     splits = {"training": data.train, "validation": data.validation, "test": data.test}
     return {part: len(split) for part, split in splits.items() if split is not None}
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, tuple | list):
-        return [_plain(item) for item in value]
-    if isinstance(value, np.generic):
-        return value.item()
-    return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -23,8 +23,10 @@ class Remote(NamedTuple):
 
 
 def damaged(path: Path, cause: object) -> UsageError:
-    """The error for a downloaded file that cannot be read."""
-    return UsageError(f"{path} is cut off or damaged ({cause}). Replace it, or delete it for a new download.")
+    """The error for a file of a standard format that cannot be read."""
+    return UsageError(
+        f"{path} is cut off or damaged ({cause}). Replace it. If cnnlab downloaded it, deleting it will do."
+    )
 
 
 def download(files: Collection[Remote], folder: Path) -> None:

@@ -15,6 +15,7 @@ from cnnlab.errors import UsageError
 File = str | os.PathLike[str] | IO[bytes]
 
 MAX_PIXELS = 150_000_000
+MOST_WORKERS = 16
 # The content decides the format. The list leaves out those that Pillow hands to other programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF", "HEIF")
 # Pillow keeps the high byte of 16-bit colour. Read in the opposite byte order, a file gives the low one.
@@ -57,11 +58,9 @@ def read(file: File, name: str, min_side: int | None = None) -> Image.Image | np
         raise UsageError(f"{name} is cut off or damaged ({cause}). Replace or remove it.") from None
 
 
-def decode(
-    file: File, name: str, min_side: int | None = None, pixel_range: PixelRange = "auto"
-) -> Image.Image:
-    """The file as an upright image of mode L, RGB or RGBA."""
-    return eight_bit(read(file, name, min_side), name, pixel_range)
+def default_workers() -> int:
+    """How many threads decode images."""
+    return min(os.process_cpu_count() or 1, MOST_WORKERS)
 
 
 def eight_bit(image: Image.Image | np.ndarray, name: str, pixel_range: PixelRange) -> Image.Image:
@@ -74,7 +73,7 @@ def eight_bit(image: Image.Image | np.ndarray, name: str, pixel_range: PixelRang
 def as_picture(item: Any, pixel_range: PixelRange = "auto") -> Image.Image:
     """A path, PIL image or array as an upright image of mode L, RGB or RGBA."""
     if isinstance(item, str | os.PathLike):
-        return decode(item, str(item), pixel_range=pixel_range)
+        return eight_bit(read(item, str(item)), str(item), pixel_range)
     if isinstance(item, Image.Image):
         return eight_bit(_plain(ImageOps.exif_transpose(item)), "the picture", pixel_range)
     pixels = to_bytes(as_images([item], "The pictures")[0], pixel_range, "the picture")

@@ -103,7 +103,8 @@ def cache_folder(data_dir: Location | None) -> Path:
 
 
 def _load_named(name: str, data_dir: Location | None, options: Options) -> Dataset:
-    if name.startswith("cifar100") and options.choice("labels", ("fine", "coarse")) == "coarse":
+    labels = ("coarse",) if name == "cifar100_coarse" else ("fine", "coarse")
+    if name.startswith("cifar100") and options.choice("labels", labels) == "coarse":
         name = "cifar100_coarse"
     options.get("flip")
     options.refuse_unused(name)  # Before any download.

@@ -3,8 +3,6 @@
 import concurrent.futures
 import contextlib
 import dataclasses
-import io
-import os
 from pathlib import Path
 from typing import Protocol, Self
 
@@ -12,18 +10,17 @@ import numpy as np
 from PIL import Image
 
 from cnnlab.console import progress_bar
+from cnnlab.data.cache import keep
 from cnnlab.data.hashes import has_color, pixel_hash
-from cnnlab.data.images import File, eight_bit, read
+from cnnlab.data.images import File, default_workers, eight_bit, read
 from cnnlab.data.ranges import PixelRange, to_bytes
 from cnnlab.data.splits import FORM, MAX_NATIVE_SIDE
 from cnnlab.errors import UsageError
-from cnnlab.files import write_bytes
 
 # Small images stay in memory up to this size, so that training need not decode them again.
 KEPT_BYTES = 2**30
 CACHED_BYTES = 2**26  # The facts of other sets are stored if their files take more than this.
 THREADED_BYTES = 2**13  # On smaller files, threads only fight over the interpreter lock.
-MAX_WORKERS = 16
 CHUNK = 1024
 BROKEN, BYTES, INTEGERS, FLOATS = range(4)
 FACTS = np.dtype([("kind", "u1"), ("hash", "u8"), ("form", FORM), ("low", "f8"), ("high", "f8")])
@@ -73,9 +70,7 @@ class Surveyed:
         surveyed = cls(store, transposed, np.zeros(len(store), FACTS), [None] * len(store))
         surveyed._examine_all(threaded=size > THREADED_BYTES * len(store))
         if size > CACHED_BYTES and not surveyed._is_in_memory():
-            np.save(content := io.BytesIO(), surveyed.facts)
-            with contextlib.suppress(UsageError):  # Shared data folders are often read-only.
-                write_bytes(stored, content.getvalue())
+            keep(stored, surveyed.facts)
         return surveyed
 
     @property
@@ -159,7 +154,7 @@ class Surveyed:
 
         count, kept_bytes = len(self.store), 0
         with (
-            concurrent.futures.ThreadPoolExecutor(min(os.process_cpu_count() or 1, MAX_WORKERS)) as pool,
+            concurrent.futures.ThreadPoolExecutor(default_workers()) as pool,
             progress_bar("Reading images", count, unit="image") as bar,
         ):
             for start in range(0, count, CHUNK):

@@ -18,7 +18,7 @@ from cnnlab.data.splits import Split
 from cnnlab.errors import UsageError
 from cnnlab.files import Location
 
-# How the fingerprint of MNIST ends. All of mnist_5k comes from its training split.
+# The fingerprint of a run on MNIST ends in this. Such a run has seen mnist_5k, a part of its training split.
 MNIST_TEST_FINGERPRINT = "f8d6be332bb96f8a"
 
 logger = logging.getLogger(__name__)

@@ -52,10 +52,6 @@ class Forward:
                 views = [self._call(variables, devices.split(images[:, view])) for view in range(crops)]
                 yield np.stack(unreplicate(views), axis=1)[: len(split) - first]
 
-    def logits(self, variables: Mapping[str, Any], split: Split, crops: int = 1) -> np.ndarray:
-        """For a function that gives logits: one row per example, with the crops' votes joined."""
-        return np.concatenate([join_views(views) for views in self.batches(variables, split, crops)])
-
     def answers(self, variables: Mapping[str, Any], split: Split, crops: int = 1) -> Answers:
         """For a function that gives logits: all that scores need, from one batch of them at a time."""
         return Answers.of(map(join_views, self.batches(variables, split, crops)), split.labels)
@@ -91,9 +87,7 @@ def split_logits(
     classifier: Classifier, split: Split, crops: int = 1, batch_size: int | None = None
 ) -> np.ndarray:
     """The logits of every example, in order."""
-    return Forward(classifier.apply, classifier.preprocessing, batch_size).logits(
-        classifier.variables, split, crops
-    )
+    return np.concatenate([batch[:, 0] for batch in member_logits([classifier], split, crops, batch_size)])
 
 
 def member_logits(

@@ -23,10 +23,7 @@ def find_head(model: nn.Module, image_shape: Sequence[int]) -> tuple[str, ...]:
         return ("head",)
     for operation in reversed(traced.operations):
         call = traced.calls[operation.layer]
-        has_weights = traced.parameters.get(call.path) and not all(
-            each.from_image for each in operation.inputs
-        )
-        if has_weights and traced.multiply_adds(operation):
+        if traced.parameters.get(call.path) and traced.has_weights(operation):
             if call.path:
                 return call.path
             break

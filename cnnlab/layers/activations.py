@@ -33,8 +33,8 @@ def activate(activation: Activation, x: jax.Array) -> jax.Array:
     """Applies an activation function.
 
     Args:
-        activation: "sigmoid", "tanh", "scaled_tanh", "relu", "softplus", "gelu" or "silu"; a function of the
-            maps; or a module class such as `nn.PReLU`, of which a new layer is made.
+        activation: "sigmoid", "tanh", "scaled_tanh", "relu", "softplus", "gelu", "exact_gelu" or "silu"; a
+            function of the maps; or a module class such as `nn.PReLU`, of which a new layer is made.
         x: any array.
 
     Example:

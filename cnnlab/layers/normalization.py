@@ -104,7 +104,8 @@ def normalize(normalization: Normalization, x: jax.Array, train: bool, name: str
       normalization: "none", a name of `NORMALIZATIONS`, a module class, a partial of one, or a function.
         A class is built with `name`, and with the maps' `dtype` if it has that field, and is then called
         on the maps. A function is called on the maps. Either gets the mode if it has a field or a
-        parameter named `train`, `training`, `is_training`, `deterministic` or `use_running_average`.
+        parameter named `train`, `training`, `is_train`, `is_training`, `deterministic` or
+        `use_running_average`.
       x: NHWC maps.
       train: whether to use the statistics of the batch, and update the running ones.
       name: the layer's name; by default Flax numbers it.

@@ -53,10 +53,8 @@ def count_traced(traced: Trace) -> Counts:
     multiply_adds = 0
     depths: dict[Value, int] = {}
     for operation in traced.operations:
-        products = traced.multiply_adds(operation)
-        multiply_adds += products
-        has_weights = products > 0 and not all(value.from_image for value in operation.inputs)
-        depth = max(depths.get(value, 0) for value in operation.inputs) + has_weights
+        multiply_adds += traced.multiply_adds(operation)
+        depth = max(depths.get(value, 0) for value in operation.inputs) + traced.has_weights(operation)
         depths.update(dict.fromkeys(operation.outputs, depth))
     auxiliary = _auxiliary_parameters(traced)
     parameters = sum(traced.parameters.values()) - auxiliary

@@ -63,28 +63,37 @@ def _expand(equation: Any, inputs: list[Value], layer: int, operations: list[Ope
     primitive, options = equation.primitive.name, equation.params
     if primitive == "cond":
         # One branch stands for all. The last is the default of a `lax.platform_dependent`.
-        return _inline(_open(options["branches"][-1]), inputs[1:], layer, operations)
+        return _inline(options["branches"][-1], inputs[1:], layer, operations)
     if primitive == "scan":
         return _unroll(equation, inputs, layer, operations)
     body = options.get("jaxpr", options.get("call_jaxpr"))
     if body is not None and not primitive.startswith("reduce"):  # A reduction's jaxpr is its scalar rule.
-        return _inline(_open(body), inputs, layer, operations)
+        return _inline(body, inputs, layer, operations)
     outputs = _values(equation.outvars, True)
     operations.append(Operation(primitive, options, tuple(inputs), tuple(outputs), layer))
     return outputs
 
 
-def _unroll(equation: Any, inputs: list[Value], layer: int, operations: list[Operation]) -> list[Value]:
-    """A scan takes (constants, carry, stacked inputs) and gives (carry, stacked outputs)."""
+def scan_sizes(equation: Any) -> tuple[int, int]:
+    """How many inputs of a scan are not stacked, and how many of those are its carry.
 
+    A scan takes (constants, carry, stacked inputs) and gives (carry, stacked outputs).
+    """
+
+    def unstacked(outer: Sequence[Any], inner: Sequence[Any]) -> int:
+        return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outer, inner, strict=True))
+
+    body = equation.params["jaxpr"]
+    return unstacked(equation.invars, body.invars), unstacked(equation.outvars, body.outvars)
+
+
+def _unroll(equation: Any, inputs: list[Value], layer: int, operations: list[Operation]) -> list[Value]:
     def mix(sources: Sequence[Value], variable: Any) -> Value:
         (output,) = _values([variable], any(source.from_image for source in sources))
         operations.append(Operation("mix", {}, tuple(sources), (output,), layer))
         return output
 
-    body = _open(equation.params["jaxpr"])
-    unstacked = sum(len(a.shape) == b.aval.ndim for a, b in zip(inputs, body.invars, strict=True))
-    carried = sum(a.aval.ndim == b.aval.ndim for a, b in zip(equation.outvars, body.outvars, strict=True))
+    body, (unstacked, carried) = equation.params["jaxpr"], scan_sizes(equation)
     constants, carry = inputs[: unstacked - carried], inputs[unstacked - carried : unstacked]
     slices = [mix([a], b) for a, b in zip(inputs[unstacked:], body.invars[unstacked:], strict=True)]
     stacked = []
@@ -93,7 +102,3 @@ def _unroll(equation: Any, inputs: list[Value], layer: int, operations: list[Ope
         carry = outputs[:carried]
         stacked += outputs[carried:]
     return carry + [mix(stacked, variable) for variable in equation.outvars[carried:]]
-
-
-def _open(jaxpr: Any) -> Any:
-    return jaxpr if hasattr(jaxpr, "invars") else jaxpr.jaxpr

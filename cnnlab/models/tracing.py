@@ -46,6 +46,10 @@ class Trace:
     image: Value
     operations: list[Operation]
 
+    def has_weights(self, operation: Operation) -> bool:
+        """Whether it is a convolution or a product with something that does not come from the image."""
+        return self.multiply_adds(operation) > 0 and not all(each.from_image for each in operation.inputs)
+
     def multiply_adds(self, operation: Operation) -> int:
         """Those of a convolution or matrix product; 0 for anything else."""
         call = self.calls[operation.layer]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+from jax.interpreters import ad
 
 from cnnlab.ops.channelwise import Finishing
 from cnnlab.ops.curves import Curve
@@ -34,8 +35,14 @@ class Summand(Finishing):
         return self.operation.generated_plus(arrays[-1], *arrays[:-1])
 
     def jvp(self, arrays: Arrays, tangents: Sequence[Any]) -> tuple[Arrays, Arrays]:
+        if all(isinstance(tangent, ad.Zero) for tangent in tangents[:-1]):
+            (y,) = self(*arrays)
+            return [y], [tangents[-1][..., : y.shape[-1]]]
         results, changes = self.operation.jvp(arrays[:-1], tangents[:-1])
         return _add(results, arrays[-1]), _add(changes, *filled(tangents[-1:]))
+
+    def batch(self, arrays: Arrays, axes: Sequence[int | None]) -> Arrays:
+        return jax.vmap(lambda *one: _add(self.operation(*one[:-1]), one[-1]), tuple(axes))(*arrays)
 
 
 def _add(results: Arrays, other: jax.Array) -> Arrays:

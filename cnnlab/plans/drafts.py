@@ -51,7 +51,7 @@ class Draft:
         recipe = settings.get("recipe", "default")
         if isinstance(recipe, Recipe):
             return recipe
-        if recipe == "default" and isinstance(self.source, str) and networks.is_pretrained(self.source):
+        if recipe == "default" and networks.is_pretrained(self.source):
             recipe = pretraining.default_recipe(self.source, settings)
         return get_recipe(recipe, self.family.name if self.family else None, dataset)
 

@@ -13,12 +13,11 @@ import numpy as np
 
 from cnnlab import ops
 from cnnlab.console import counted, note
-from cnnlab.data import Split, prepare
-from cnnlab.data.slices import without
+from cnnlab.data import prepare
 from cnnlab.devices import on_writer
-from cnnlab.errors import UsageError
 from cnnlab.inference import Answers, Forward, Scores, predict_logits
 from cnnlab.plans import fingerprints
+from cnnlab.plans.leaks import scored_split
 from cnnlab.plans.plan import Plan
 from cnnlab.records import RunFolder, Store
 from cnnlab.records.formats import FORMAT_VERSION
@@ -59,7 +58,7 @@ def fit(
     if jax.process_count() == 1 and not seeds_are_batched():
         with loop.trainer.compiling():
             if any(isinstance(store, RunFolder) and not store.exists() for store in stores.values()):
-                fingerprints.record(plan.probes)  # It is remembered for the new folders.
+                fingerprints.record(plan.probes)  # The probes keep their numbers for config.json.
     groups = math.ceil(len(waiting) / loop.trainer.seeds_at_once(plan.facts["multiply_adds"]))
     for group in np.array_split(waiting, groups):
         claimed = {seed: stores[seed] for seed in group.tolist()}
@@ -92,7 +91,7 @@ def _whole_loop(plan: Plan) -> tuple[Loop, Examine]:
     if dataset.validation is not None:
         held = prepare(dataset.validation, preprocessing)
         loop = dataclasses.replace(loop, validate=lambda variables: forward.answers(variables, held).scores())
-    test = prepare(_test_split(plan), preprocessing)
+    test = prepare(scored_split(dataset), preprocessing)
     return loop, lambda variables, crops: forward.answers(variables, test, crops)
 
 
@@ -116,18 +115,9 @@ def _head_loop(plan: Plan, verbose: bool) -> tuple[Loop, Examine]:
         loop = dataclasses.replace(
             loop, validate=lambda variables: answers(variables["params"]["head"], held, labels).scores()
         )
-    test = _test_split(plan)
+    test = scored_split(dataset)
     features = extract(test)
     return loop, lambda variables, crops: answers(transfer.head_of(variables), features, test.labels)
-
-
-def _test_split(plan: Plan) -> Split:
-    """Without training images, which a `Dataset` can still hold if made by hand or for format 1."""
-    dataset = plan.dataset
-    test = dataset.test if dataset.official else without(dataset.test, dataset.train.hashes)
-    if not len(test):
-        raise UsageError(f"All test images of {dataset.name} are copies of training images. Give others.")
-    return test
 
 
 def _trainer(plan: Plan, feed: Feed, **inputs: Any) -> Trainer:

@@ -40,7 +40,7 @@ def without_seen_images(dataset: Dataset, sources: Iterable[networks.Source], is
         is_choosing: whether settings will be ranked or tuned by their validation error.
     """
     unseen = dataset
-    weights = [source for source in sources if isinstance(source, str) and networks.is_pretrained(source)]
+    weights = [source for source in sources if networks.is_pretrained(source)]
     for source in filter(networks.is_run, dict.fromkeys(weights)):
         folder = RunFolder(source)
         trained_on, seen = folder.config()["settings"]["data_fingerprint"], images_seen_by(folder, dataset)
@@ -92,3 +92,11 @@ def _check_marks(dataset: Dataset, source: str, trained_on: str) -> None:
             "Put its data back where it was in training, or use other images."
         )
     note(f"{source} does not record its images, and its data is gone. None of its three marked ones is here.")
+
+
+def scored_split(dataset: Dataset) -> Split:
+    """The test split without training images, which it can still hold if made by hand or for format 1."""
+    test = dataset.test if dataset.official else without(dataset.test, dataset.train.hashes)
+    if not len(test):
+        raise UsageError(f"All test images of {dataset.name} are copies of training images. Give others.")
+    return test

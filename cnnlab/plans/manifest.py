@@ -10,7 +10,7 @@ from cnnlab.errors import ModelError, UsageError
 from cnnlab.plans import placing
 from cnnlab.plans.drafts import free_label
 from cnnlab.plans.plan import Plan
-from cnnlab.plans.rows import Rows, Values
+from cnnlab.plans.rows import Rows, Values, ranks_rows
 from cnnlab.training.recipe import RECIPE_OPTIONS
 
 
@@ -27,7 +27,7 @@ def create_manifest(
 
     `choices` holds, by label, what a search has settled already.
     """
-    is_ranked = bool(sweep.keys() - {"train_size"})
+    is_ranked = ranks_rows(sweep)
     if (is_ranked or is_tuned) and dataset.validation is None:
         raise UsageError(
             "Sweeps and tuning go by validation error. Hold out a slice, as with --validation_size=0.1."

@@ -5,7 +5,7 @@ import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -27,7 +27,7 @@ _FLAX_FIELDS = ("parent", "name")
 type Source = str | nn.Module | Callable[..., nn.Module]
 
 
-def is_pretrained(model: Any) -> bool:
+def is_pretrained(model: Any) -> TypeGuard[str]:
     """Whether a model is given as weights: a .safetensors file, a folder such as a run's, or a hub id."""
     if not isinstance(model, str):
         return False

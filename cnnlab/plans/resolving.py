@@ -77,7 +77,7 @@ def resolve(
     recipe, own = resolve_recipe(named, settings), own_parts(settings)
     devices_for(recipe)
     dataset, recipe = _with_train_size(dataset, recipe)
-    weights = source if isinstance(source, str) and networks.is_pretrained(source) else None
+    weights = source if networks.is_pretrained(source) else None
     starts_from_run = weights is not None and networks.is_run(weights)
     if recipe.frozen_body and not weights:
         raise UsageError("A frozen body needs pretrained weights. Use --pretrained.")
@@ -191,7 +191,7 @@ def _source_and_arguments(
 ) -> tuple[networks.Source, dict[str, Any]]:
     """What to build, and with which arguments. Pretrained weights bring their own network."""
     arguments = known_arguments(source, settings)
-    if not (isinstance(source, str) and networks.is_pretrained(source)):
+    if not networks.is_pretrained(source):
         return source, arguments
     arguments.pop("model", None)
     is_frozen = settings.get("frozen_body", named.frozen_body)
@@ -201,7 +201,7 @@ def _source_and_arguments(
 
 def option_names(source: networks.Source, settings: Settings) -> list[str] | None:
     """The model options of a source; None if it takes any. Those of weights include their architecture."""
-    if isinstance(source, str) and networks.is_pretrained(source):
+    if networks.is_pretrained(source):
         names = networks.option_names(pretraining.network_of(source, settings)[0])
         return None if names is None else ["model", *names]
     return networks.option_names(source)

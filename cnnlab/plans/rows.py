@@ -29,6 +29,11 @@ type Values = Mapping[str, Sequence[Any]]
 type Rows = dict[str, list[Plan] | ModelError]
 
 
+def ranks_rows(sweep: Values) -> bool:
+    """Whether the rows of a sweep are ranked by their validation error."""
+    return bool(sweep.keys() - {"train_size"})
+
+
 def plan_rows(
     entries: Sequence[Entry],
     asked: Entry,
@@ -49,7 +54,7 @@ def plan_rows(
     reference = chosen or drafts[0]
     validation_size = _validation_size(reference, first_values, dataset)
     held_out = dataset.hold_out(validation_size)
-    is_choosing = bool(tune or sweep.keys() - {"train_size"})
+    is_choosing = bool(tune) or ranks_rows(sweep)
     held_out = without_seen_images(held_out, [draft.source for draft in drafts], is_choosing)
 
     rows: Rows = {}
@@ -132,7 +137,7 @@ def _variants(
 
 
 def _has(plan: Plan, key: str) -> bool:
-    """Whether the setting is one of this plan's. Another is let pass where it only spells out a default."""
+    """Whether the plan uses this setting. `why_idle` also accepts an unused one that equals its default."""
     return (
         key.removeprefix(MODEL) in plan.origin["arguments"] if key.startswith(MODEL) else key not in plan.idle
     )

@@ -10,9 +10,9 @@ import numpy as np
 
 from cnnlab.analysis.comparison import Record, Row, sweep_lines
 from cnnlab.analysis.statistics import Estimate
+from cnnlab.console import abbreviate
 from cnnlab.errors import UsageError, check_choice
 from cnnlab.report.canvas import evenly, panels, plain, say, scale_percentages, style
-from cnnlab.report.tables import abbreviate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

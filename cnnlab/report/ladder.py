@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 from cnnlab import files
 from cnnlab.analysis.comparison import Row, successive_differences
 from cnnlab.analysis.statistics import Difference
-from cnnlab.console import counted
+from cnnlab.console import abbreviate, counted
 from cnnlab.display import Displayed
 from cnnlab.files import Location
 from cnnlab.report import canvas
 from cnnlab.report.grid import Grid
 from cnnlab.report.table import Table
-from cnnlab.report.tables import abbreviate, format_estimate
+from cnnlab.report.tables import format_estimate, format_interval
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -72,9 +72,13 @@ class Ladder(Displayed):
         """The table of rungs, for printing or as Markdown, LaTeX or HTML."""
         rows = []
         for rung, row in zip(self.rungs, self._rows, strict=True):
-            gain = self.gains.get(row.label)
-            cells = [row.label, str(rung["year"]), rung["paper"], f"{row.recipe.get('learning_rate') or 0:g}"]
-            cells += [format_estimate(row.estimate()), _interval(gain, " (", ")"), _verdict(row, gain)]
+            gain, rate = self.gains.get(row.label), row.recipe.get("learning_rate")
+            cells = [row.label, str(rung["year"]), rung["paper"], f"{rate:g}" if rate else ""]
+            cells += [
+                format_estimate(row.estimate()),
+                format_interval(gain) if gain else "",
+                _verdict(row, gain),
+            ]
             rows.append([*cells, _budget(row), abbreviate(row.fact("multiply_adds"))])
         header = [
             "Rung",
@@ -144,7 +148,8 @@ class Ladder(Displayed):
         text: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "color": ink}
         axes.annotate(f"{100 - error:.1f}", (place, error), (0, -15), fontsize=11, weight="bold", **text)
         if gain:
-            axes.annotate(_interval(gain, "\n", "", 1), (place, error), (0, 6), fontsize=8, **text)
+            interval = f"{gain.mean:+.1f}\n{gain.low:+.1f} to {gain.high:+.1f}"
+            axes.annotate(interval, (place, error), (0, 6), fontsize=8, **text)
 
     def _caption(self) -> str:
         first = max(self._rows, key=lambda row: len(row.results))
@@ -169,13 +174,6 @@ def _wrapped(name: str) -> str:
 def _error(row: Row) -> float | None:
     estimate = row.estimate()
     return max(estimate.mean, SMALLEST_ERROR) if estimate else None
-
-
-def _interval(gain: Difference | None, opening: str, closing: str, digits: int = 2) -> str:
-    if gain is None:
-        return ""
-    mean, low, high = (f"{value:+.{digits}f}" for value in (gain.mean, gain.low, gain.high))
-    return f"{mean}{opening}{low} to {high}{closing}"
 
 
 def _verdict(row: Row, gain: Difference | None) -> str:

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cnnlab.analysis.summary import LayerSummary
+from cnnlab.console import abbreviate
 from cnnlab.models import Counts, ModelInfo
 from cnnlab.report.grid import Grid
-from cnnlab.report.tables import abbreviate
 
 
 def layer_grid(

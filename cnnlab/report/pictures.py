@@ -33,13 +33,13 @@ class Tile(NamedTuple):
 
 
 def image_tile(pixels: np.ndarray, caption: str) -> Tile:
-    """A 0-255 image with one channel or three."""
-    return Tile(np.broadcast_to(pixels, (*pixels.shape[:2], 3)).astype(np.uint8), caption)
+    """A 0-255 image with one channel or three. A fourth is left out."""
+    return Tile(np.broadcast_to(pixels[..., :3], (*pixels.shape[:2], 3)).astype(np.uint8), caption)
 
 
 def weight_tile(weights: np.ndarray, caption: str) -> Tile:
     """Signed [height, width, channels]: one channel from blue through white to red, three around grey."""
-    shares = 0.5 + _relative(weights) / 2
+    shares = 0.5 + _relative(weights[..., :3]) / 2
     return Tile(_colors(shares[..., 0], "RdBu_r") if weights.shape[-1] == 1 else _bytes(shares), caption)
 
 
@@ -58,7 +58,7 @@ def heat_tile(
     stretched.paste(
         Image.fromarray(_relative(heat)).resize((width, height), Image.Resampling.BILINEAR), corner
     )
-    return Tile((0.6 * _colors(np.asarray(stretched), "inferno") + 0.4 * under).astype(np.uint8), caption)
+    return image_tile(0.6 * _colors(np.asarray(stretched), "inferno") + 0.4 * under[..., :3], caption)
 
 
 def filter_tile(filters: np.ndarray, caption: str = "") -> Tile:

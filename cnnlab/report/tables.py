@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from cnnlab.analysis.comparison import Record, Row
 from cnnlab.analysis.conditions import is_at_edge
 from cnnlab.analysis.statistics import Difference, Estimate
+from cnnlab.console import abbreviate
 from cnnlab.report import notes
 from cnnlab.report.caption import caption
 from cnnlab.report.grid import Grid, to_csv
@@ -24,7 +25,7 @@ def comparison_grid(table: Table, brief: bool = False) -> Grid:
     A `brief` one, for a printed page, leaves out times and most facts about the networks.
     """
     usual = notes.usual_coverage(table)
-    is_uneven = any(_has_uneven_classes(result) for row in table.rows for result in row.counted)
+    is_uneven = any(has_uneven_classes(result) for row in table.rows for result in row.counted)
     cells = [_cells(table, row, is_uneven) | {"Notes": _notes(table, row, usual)} for row in table.rows]
     shared = {title: cells[0][title] for title in SETTINGS if len({row[title] for row in cells}) == 1}
     sentences = caption(table)
@@ -99,7 +100,7 @@ def _notes(table: Table, row: Row, usual: str) -> str:
     return "; ".join(said)
 
 
-def _has_uneven_classes(result: Record) -> bool:
+def has_uneven_classes(result: Record) -> bool:
     balanced = result.get("balanced_error")
     return balanced is not None and not math.isclose(balanced, result["top1_error"], abs_tol=1e-6)
 
@@ -169,7 +170,7 @@ def format_result(label: str, result: Record) -> str:
         parts[0] += " (at chance)"
     if (one_view := result.get("one_view_error")) is not None:
         parts.append(f"{one_view:.2f}% with one test view")
-    if _has_uneven_classes(result):
+    if has_uneven_classes(result):
         parts.append(f"balanced error {result['balanced_error']:.2f}%")
     if result.get("prior_corrected"):
         parts.append("corrected for the prior")
@@ -180,20 +181,6 @@ def format_result(label: str, result: Record) -> str:
     if not result["settings"]["recipe"]["frozen_body"]:  # A head's own time is next to nothing.
         parts.append(f"{result['train_seconds']:.1f} s at {result['images_per_second']:,.0f} images/s")
     return f"{label}, seed {result['seed']}: {', '.join(parts)}"
-
-
-def abbreviate(count: int | None) -> str:
-    """
-    >>> abbreviate(40_551_040), abbreviate(7_840)
-    ('40.6M', '7.84K')
-    """
-    if count is None:
-        return ""
-    rounded = float(f"{count:.3g}")
-    unit, suffix = next(
-        (pair for pair in ((1e9, "G"), (1e6, "M"), (1e3, "K")) if rounded >= pair[0]), (1, "")
-    )
-    return f"{rounded / unit:g}{suffix}"
 
 
 def _text(value: Any, style: str) -> str:

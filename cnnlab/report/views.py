@@ -14,7 +14,7 @@ import flax.linen as nn
 
 from cnnlab import models
 from cnnlab.analysis.comparison import Record
-from cnnlab.console import counted
+from cnnlab.console import abbreviate, counted
 from cnnlab.data import Dataset, description
 from cnnlab.data.found import some
 from cnnlab.inference import Classifier, Scores
@@ -28,7 +28,7 @@ from cnnlab.report.pictures import image_tile
 from cnnlab.report.samples import class_samples
 from cnnlab.report.summary import summarize
 from cnnlab.report.table import Table
-from cnnlab.report.tables import FEWEST_FOR_TOP5, abbreviate, format_verdict
+from cnnlab.report.tables import FEWEST_FOR_TOP5, format_verdict, has_uneven_classes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -98,7 +98,7 @@ def _predictions(predictions: Predictions) -> str:
     cards = []
     for pixels, path, guesses in predictions.shown:
         stride = math.ceil(max(pixels.shape[:2]) / LARGEST_PICTURE)
-        tile = image_tile(pixels[::stride, ::stride, :3], Path(path).name if path else "")
+        tile = image_tile(pixels[::stride, ::stride], Path(path).name if path else "")
         cards.append((tile, guesses[:MOST_GUESSES]))
     return _render("predictions", cards=cards, total=len(predictions))
 
@@ -162,9 +162,8 @@ def _figures(scores: Record) -> dict[str, str]:
     }
     if len(scores.get("class_recall") or ()) >= FEWEST_FOR_TOP5:
         percents["Top-5 error"] = scores["top5_error"]
-    balanced = scores.get("balanced_error")
-    if balanced is not None and not math.isclose(balanced, scores["top1_error"], abs_tol=1e-6):
-        percents["Balanced error"] = balanced
+    if has_uneven_classes(scores):
+        percents["Balanced error"] = scores["balanced_error"]
     figures = {title: f"{value:.2f}%" for title, value in percents.items() if value is not None}
     if scores.get("loss") is not None:
         figures["Test loss"] = f"{scores['loss']:.3f}"

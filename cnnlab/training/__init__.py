@@ -1,4 +1,4 @@
-"""Recipes, losses, optimisers, the pure step, the loop and the run folder."""
+"""Recipes, losses, optimisers, the pure step, the compiled trainer and the loop."""
 
 from cnnlab.training.levenberg_marquardt import estimate_curvature, levenberg_marquardt
 from cnnlab.training.losses import LOSSES, cross_entropy, hinge, rbf_map, rbf_mse, squared_error

@@ -181,7 +181,6 @@ def train_step(
     if batch_is_split():
         key = jax.random.fold_in(key, lax.axis_index(BATCH_AXIS))
 
-    @fused
     @functools.partial(jax.grad, has_aux=True)
     def gradient(params: Any, collections: Any, key: jax.Array, images: jax.Array, labels: jax.Array) -> Any:
         keys = jax.random.split(key, 3)
@@ -202,6 +201,9 @@ def train_step(
         main, *auxiliary = (mean_of(loss, head) for head in heads)
         metrics = {"loss": main.astype(jnp.float32), "error": 100 * mean_of(_is_wrong, heads[0])}
         return main + auxiliary_weight * sum(auxiliary), (collections, metrics)
+
+    if isinstance(state.step, jax.core.Tracer):  # Outside `jit`, the loss may look at its numbers.
+        gradient = fused(gradient)
 
     def add_part(carry: Any, part: Any) -> Any:
         total, collections = carry

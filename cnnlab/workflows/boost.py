@@ -15,6 +15,7 @@ from cnnlab.errors import UsageError
 from cnnlab.files import Location
 from cnnlab.inference import Answers, Scores, member_logits, split_answers
 from cnnlab.plans.entries import Entry, Model
+from cnnlab.plans.leaks import scored_split
 from cnnlab.records import RunFolder
 from cnnlab.training.recipe import BUDGETS
 from cnnlab.workflows.arguments import load
@@ -98,8 +99,10 @@ def boost(
     half = min(len(hits), len(misses))
     add_member("second", np.concatenate([hits[:half], misses[:half]]))
     add_member("third", np.flatnonzero(first != split_answers(runs[-1].classifier, pool).predicted))
-    sums = (batch.sum(axis=1) for batch in member_logits([run.classifier for run in runs], data.test))
-    boosted = Boosted(tuple(runs), Answers.of(sums, data.test.labels).scores())
+    test = scored_split(data)
+    sums = (batch.sum(axis=1) for batch in member_logits([run.classifier for run in runs], test))
+    scores = dataclasses.replace(Answers.of(sums, test.labels).scores(), left_out=len(data.test) - len(test))
+    boosted = Boosted(tuple(runs), scores)
     if workdir is not None:
         on_writer(lambda: RunFolder(workdir).finish(boosted.result))
     return boosted

@@ -18,6 +18,7 @@ from cnnlab.errors import DivergedError, UsageError, check_choice
 from cnnlab.files import Location
 from cnnlab.inference import Classifier, Scores
 from cnnlab.models import create_model
+from cnnlab.plans.leaks import scored_split
 from cnnlab.training import LOSSES, solvers
 from cnnlab.training.losses import Loss
 
@@ -116,7 +117,9 @@ def solve(
     classifier = Classifier(
         network, variables, preprocessing, names, trained_on=dataset.fingerprint(), seen=dataset.seen()
     )
-    return Solution(classifier, descent.losses, inference.evaluate(classifier, dataset.test), descent.stop)
+    test = scored_split(dataset)
+    scores = dataclasses.replace(inference.evaluate(classifier, test), left_out=len(dataset.test) - len(test))
+    return Solution(classifier, descent.losses, scores, descent.stop)
 
 
 def _check(model: str, solver: str, loss: Loss | str | None, learning_rate: float | None) -> Loss:

@@ -182,3 +182,8 @@ def test_errors_under_shifts():
     errors = anatomy.errors_under_shifts(linear, ArraySplit(images, read[0].astype(np.int32)), (2, 0, -3))
     np.testing.assert_allclose(errors, [100 * np.mean(one != read[0]) for one in read])
     assert errors[1:].all()
+
+
+def test_the_first_filters_of_airbench_are_its_whitening_ones():
+    classifier = classifier_of(cnnlab.create_model("airbench94", 3, width=0.1), (32, 32, 3))
+    assert explanations.first_filters(classifier).shape == (24, 2, 2, 3)

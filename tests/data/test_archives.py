@@ -5,6 +5,7 @@ import stat
 import tarfile
 import zipfile
 
+import numpy as np
 import pytest
 
 from cnnlab.data import cache, load_dataset
@@ -95,4 +96,20 @@ def test_an_archive_is_unpacked_once_and_messages_name_it(tmp_path, monkeypatch)
         assert load_dataset(path).fingerprint() == first
     write_zip(path, [("train.zip", b"PK")])
     with pytest.raises(UsageError, match=r"set\.zip holds no images, but the archives train\.zip"):
+        load_dataset(path)
+
+
+@pytest.mark.parametrize("compression", ["gz", "bz2", "xz", "zst"])
+def test_damage_deep_in_a_compressed_file_is_named(tmp_path, compression):
+    path, content = (
+        tmp_path / f"set.tar.{compression}",
+        np.random.default_rng(0).integers(0, 16, 2**21, np.uint8),
+    )
+    content.tofile(tmp_path / "large")
+    with tarfile.open(path, f"w:{compression}") as archive:
+        archive.add(tmp_path / "large", "large")
+    packed = bytearray(path.read_bytes())
+    packed[-300_000:-100_000] = b"\xff" * 200_000
+    path.write_bytes(packed)
+    with pytest.raises(UsageError, match="damaged"):
         load_dataset(path)

@@ -222,3 +222,12 @@ def test_two_readings_are_named_and_the_option_chooses(tmp_path):
 def test_unusable_layouts_are_explained(tmp_path, counts, message):
     with pytest.raises(UsageError, match=message):
         load_dataset(class_folders(tmp_path, counts))
+
+
+def test_splits_inside_classes_are_kept_or_the_stray_is_named(tmp_path):
+    class_folders(tmp_path, {"cat/train": 4, "cat/test": 2, "dog/train": 4, "dog/test": 2, "eel/train": 4})
+    data = load_dataset(tmp_path)
+    assert len(data.train) == 12 and all("/test/" in name for name in files(data.test))
+    save(tmp_path / "cat" / "cover.png", noise(8, 8, 3))
+    with pytest.raises(UsageError, match="cat has images that are in none"):
+        load_dataset(tmp_path)

@@ -57,6 +57,7 @@ def test_one_file_is_carved_as_a_folder_is(tmp_path, write, file):
         (lambda text: text.replace(",", " , ").upper().replace("\n", ",\r"), "utf-8"),
         (lambda text: f"sep=,\nExported today, by me\n\n{text},,\n  \n```", "utf-8"),
         (lambda text: text.replace(",1,", ",1.0,").replace(",2,", ',"2e0",'), "utf-8"),
+        (lambda text: text.replace(",1,", ",01,", 2), "utf-8"),
         (lambda text: text.replace("\nt", "\nC:\\Users\\me\\images\\t"), "utf-8"),
         (lambda text: text.partition("\n")[2], "utf-8"),
         (lambda text: text + text.splitlines()[1], "utf-8"),
@@ -183,3 +184,12 @@ def test_cut_off_files_are_named(tmp_path, form):
             path.write_bytes(path.read_bytes()[:-20])
     with pytest.raises(UsageError, match="cut off"):
         load_dataset(source)
+
+
+def test_a_table_of_pixels_that_is_sorted_by_split_keeps_its_splits(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (60, 64))
+    lines = [["label", "type", *(f"pixel{number}" for number in range(64))]]
+    lines += [[number % 2, "train" if number < 50 else "test", *row] for number, row in enumerate(pixels)]
+    (tmp_path / "all.csv").write_text("\n".join(",".join(map(str, line)) for line in lines))
+    data = load_dataset(tmp_path / "all.csv")
+    np.testing.assert_array_equal(data.test.images.reshape(10, -1), pixels[50:])

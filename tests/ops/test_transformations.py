@@ -113,6 +113,24 @@ def test_a_dense_layer_neither_stores_its_rectified_maps_nor_adds_gradients_apar
     assert len(passes(backward)) < len(stored)
 
 
+@pytest.mark.parametrize("shape", [(3, 3, 32, 32), (1, 1, 96, 96)])
+def test_a_shortcut_may_add_the_very_maps_that_are_convolved(shape):
+    x, kernel = normal((8, 16, 16, shape[-1]), shape)
+
+    def residual(x):
+        y = jnp.sin(x)  # XLA may write over it.
+        return jnp.sin(y + ops.conv(y, kernel / 16, 1, "SAME"))
+
+    for function in residual, jax.grad(lambda x: residual(x).sum()):
+        assert_close(jax.jit(ops.fused(function))(x), jax.jit(function)(x))
+
+
+def test_a_joined_gradient_takes_a_tangent_of_one_term_and_keeps_its_kernel_under_vmap():
+    gradient = jax.grad(lambda x: ops.conv(x, WEIGHTS[0], 1, 1).sum() + (x**2).sum())
+    assert_close(jax.jvp(ops.fused(gradient), [X], [TANGENT])[1], 2 * TANGENT)
+    assert "stablehlo.convolution" not in jax.jit(jax.vmap(ops.fused(gradient))).lower(X[None]).as_text()
+
+
 def test_a_value_with_two_readers_keeps_its_negative_part():
     def both(x):
         y = ops.conv(x, WEIGHTS[0], 1, 1)

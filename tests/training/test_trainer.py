@@ -41,8 +41,11 @@ def test_training_and_evaluation_each_compile_once_for_all_seeds(caplog):
     plan = plan_for(tiny.Small())  # 54 training images: neither the batch nor the devices divide them.
     for options in devices.COMPILER_OPTIONS.values():  # Trying out an option compiles, once in a process.
         devices.known_options(options)
-    with jax.log_compiles():
+    jax.config.update("jax_log_compiles", True)  # For all threads.
+    try:
         list(fit(plan, {seed: RunInMemory() for seed in range(2)}, verbose=False))
+    finally:
+        jax.config.update("jax_log_compiles", False)
     compiled = [
         record.getMessage() for record in caplog.records if "Finished XLA compilation" in record.getMessage()
     ]

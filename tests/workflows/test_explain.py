@@ -45,7 +45,10 @@ def test_the_command_on_a_linear_model(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(process, "_cache_compilations", lambda: None)
     tiny.write_folder(tmp_path / "pictures")
     cnnlab.train("softmax", "pictures", steps=30, batch_size=8, workdir="run", verbose=False)
+    Path("mine.txt").write_text("mine")
+    Path("run/explain.html").symlink_to("../mine.txt")
     main.main(["explain", "--run=run", "--dataset=pictures", "--image=pictures/red/0.png"])
+    assert Path("mine.txt").read_text() == "mine"
     page = Page(Path("run/explain.html").read_text(encoding="utf-8"))
     assert {"red", "green", "blue"} <= set(page.pictures)
     assert "The image is 0.png" in page.text and "no Grad-CAM" in page.text and "It made none." in page.text
@@ -91,3 +94,10 @@ def test_the_demonstrations_run(script, flags, last_file, tmp_path):
     path = Path(__file__).parents[2] / "experiments" / script
     subprocess.run([sys.executable, path, *flags], cwd=tmp_path, check=True)
     assert len(list(tmp_path.glob(f"runs/*/{last_file}"))) == 1
+
+
+def test_images_may_have_four_channels():
+    images = np.random.default_rng(0).integers(0, 256, (40, 8, 8, 4), np.uint8)
+    data = cnnlab.Dataset.from_arrays(images[:30], np.arange(30) % 2, images[30:], np.arange(10) % 2)
+    run = cnnlab.train(tiny.Small(), data, steps=2, batch_size=4, validation_size=0, verbose=False)
+    assert Page(cnnlab.explain(run, data).page).pictures

@@ -147,3 +147,5 @@ def test_a_data_set_made_by_hand_is_not_scored_on_its_training_images():
     data = cnnlab.Dataset("by hand", tiny.NAMES, *splits, image_shape=(8, 8, 3))
     result = cnnlab.train("softmax", data, validation_size=0, **SHORT).result
     assert (result["test_examples"], result["left_out"]) == (20, 10)
+    scores = cnnlab.solve("softmax", data, solver="least_squares").scores
+    assert (scores.test_examples, scores.left_out) == (20, 10)

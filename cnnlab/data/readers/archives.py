@@ -1,7 +1,6 @@
 """Zip and tar archives, unpacked once into the cache. Nothing in one can be written or read outside it."""
 
 import functools
-import gzip
 import lzma
 import os
 import posixpath
@@ -10,6 +9,7 @@ import stat
 import tarfile
 import zipfile
 import zlib
+from compression import zstd
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -23,9 +23,9 @@ MAX_HEADER_BYTES = 2**20
 DAMAGE = (
     zipfile.BadZipFile,
     tarfile.TarError,
-    gzip.BadGzipFile,
     lzma.LZMAError,
     zlib.error,
+    zstd.ZstdError,
     EOFError,
     ValueError,
 )
@@ -62,7 +62,9 @@ def _unpack(archive: Path, folder: Path) -> None:
         raise
     except (RuntimeError, NotImplementedError) as error:  # A password, or a rare compression.
         raise UsageError(f"Cannot unpack {archive}: {str(error)[-200:]}. Unpack it yourself.") from None
-    except (*DAMAGE, *BAD_NAMES) as error:
+    except (*DAMAGE, *BAD_NAMES, OSError) as error:
+        if getattr(error, "errno", None) and not isinstance(error, BAD_NAMES):
+            raise  # It is the disk's. gzip and bz2 report damage without a number.
         cause = " ".join(str(error).split())[:200]
         raise UsageError(f"{archive} is cut off, damaged or no archive ({cause}). Get it again.") from None
     for name in links:

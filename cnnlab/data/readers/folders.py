@@ -54,21 +54,30 @@ def read_folders(top: Folder, layout: str | None, known: Sequence[str]) -> list[
             f"Give the first alone, with class folders or a CSV or TSV table of file and label. If both are "
             f"classes, give {spelled('layout', 'classes')}."
         )
+    if layout is None and len(folders) > 1 and any(map(_holds_splits, folders)):
+        return [example for folder in folders for example in _read_splits_of_class(folder)]
     if layout is None and (shared := _shared_subfolders(folders)):
-        inner_splits = parts_of_folders(shared)
-        if len(inner_splits) < len(shared):
-            raise UsageError(
-                f"{folders[0].path} and {folders[1].path} hold the same folders, such as {shared[0]!r}. If "
-                f"those are the classes, name the outer ones train and test, or give one of them. If "
-                f"{folders[0].name!r} is a class, give {spelled('layout', 'classes')}."
-            )
-        return [
-            Example(image, folder.name, inner_splits[inner.name])
-            for folder in folders
-            for inner in folder.image_folders()
-            for image in inner.all_images()
-        ]
+        raise UsageError(
+            f"{folders[0].path} and {folders[1].path} hold the same folders, such as {shared[0]!r}. If "
+            f"those are the classes, name the outer ones train and test, or give one of them. If "
+            f"{folders[0].name!r} is a class, give {spelled('layout', 'classes')}."
+        )
     return _read_classes(root, None)
+
+
+def _holds_splits(folder: Folder) -> bool:
+    return len(set(parts_of_folders([inner.name for inner in folder.image_folders()]).values())) > 1
+
+
+def _read_splits_of_class(folder: Folder) -> list[Example]:
+    inner = folder.image_folders()
+    parts = parts_of_folders([each.name for each in inner])
+    if folder.images or len(parts) < len(inner):
+        raise UsageError(
+            f"The class folders hold splits, but {folder.path} has images that are in none. Move them into "
+            f"one, or give {spelled('layout', 'classes')} to pool all splits."
+        )
+    return [Example(image, folder.name, parts[each.name]) for each in inner for image in each.all_images()]
 
 
 def _are_splits(root: Folder, splits: dict[Folder, str]) -> bool:

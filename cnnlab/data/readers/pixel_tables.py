@@ -11,7 +11,7 @@ from cnnlab.data.found import Found, LeftOut, sorted_part
 from cnnlab.data.options import Options, spelled
 from cnnlab.data.readers import tables
 from cnnlab.data.readers.idx import upright
-from cnnlab.data.readers.split_names import PARTS, settle_evaluation
+from cnnlab.data.readers.split_names import PARTS, part_in, settle_evaluation
 from cnnlab.data.readers.tables import Row, simple
 from cnnlab.errors import UsageError
 
@@ -39,6 +39,9 @@ def read_pixel_table(path: Path, options: Options) -> Found:
             left_out=[LeftOut(f"rows of {path.name}, without labels", len(head) + sum(1 for _ in stream))]
         )
     split_column = tables.split_column(header, head, path, options)
+    if split_column is None and "split_column" not in options.given:  # The head may be all of one split.
+        others = (column for column in range(len(header)) if column != label_column)
+        split_column = next((c for c in others if head and all(part_in(row.at(c)) for row in head)), None)
     pixel_columns = [column for column in pixel_columns if column != label_column]
     pixel_columns.sort(key=lambda column: [int(number) for number in re.findall(r"\d+", header[column])])
     shape = _shape(len(pixel_columns), path, options)

@@ -128,6 +128,9 @@ def clean_labels(cells: Sequence[str], lines: Sequence[int], path: Path) -> list
             f"Line {lines[first]} of {path} has the label {cells[first]!r} in a column of numbers. "
             "Classes are whole numbers or names."
         )
-    if not texts and not all(re.fullmatch(r"-?[0-9]+", name) for name in names.values()):
-        names = {cell: str(int(float(name))) for cell, name in names.items()}
+    if not texts:
+        are_digits = all(re.fullmatch(r"-?[0-9]+", name) for name in names.values())
+        whole = {cell: str(int(name if are_digits else float(name))) for cell, name in names.items()}
+        if not are_digits or len(set(whole.values())) < len(set(names.values())):  # Else "007" stays.
+            names = whole
     return [names.get(cell) for cell in cells]

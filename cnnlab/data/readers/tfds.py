@@ -19,7 +19,7 @@ import numpy as np
 
 from cnnlab.console import progress_bar
 from cnnlab.data.arrays import check_labels
-from cnnlab.data.cache import stamp
+from cnnlab.data.cache import keep, stamp
 from cnnlab.data.classes import suggestion
 from cnnlab.data.download import CONNECT_SECONDS, damaged
 from cnnlab.data.found import Found, LeftOut, Part
@@ -230,7 +230,5 @@ def _index(examples: Examples, cache: Path) -> np.ndarray:
             index[:, position] = label, zlib.crc32(image)
             bar.update()
     if size > CACHED_INDEX_BYTES:
-        with contextlib.suppress(OSError):  # Shared data folders are often read-only.
-            stored.parent.mkdir(parents=True, exist_ok=True)
-            np.save(stored, index)
+        keep(stored, index)
     return index

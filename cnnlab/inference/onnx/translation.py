@@ -15,6 +15,7 @@ from jax.extend.core import Literal, jaxpr_as_fun
 from cnnlab import ops
 from cnnlab.inference.onnx import arithmetic, shapes, windows
 from cnnlab.inference.onnx.graph import Graph, Tensor, UnsupportedError, Value, in_order
+from cnnlab.models.graph import scan_sizes
 
 OPSET, IR_VERSION = 18, 8  # Those of ONNX 1.13, so that older runtimes read the file too.
 
@@ -146,10 +147,9 @@ def _all_branches(branches: Sequence[Any], index: jax.Array, *inputs: jax.Array)
 
 
 def _unrolled(equation: Any, *inputs: jax.Array) -> list[jax.Array]:
-    """A scan takes (constants, carry, stacked inputs) and gives (carry, stacked outputs)."""
+    """A scan, round by round."""
     body, direction = equation.params["jaxpr"], -1 if equation.params["reverse"] else 1
-    unstacked = sum(a.ndim == b.aval.ndim for a, b in zip(inputs, body.invars, strict=True))
-    carried = sum(a.aval.ndim == b.aval.ndim for a, b in zip(equation.outvars, body.outvars, strict=True))
+    unstacked, carried = scan_sizes(equation)
     constants, carry = inputs[: unstacked - carried], inputs[unstacked - carried : unstacked]
     rounds = []
     for index in range(equation.params["length"])[::direction]:

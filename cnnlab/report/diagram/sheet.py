@@ -11,6 +11,7 @@ from cnnlab import models
 from cnnlab.analysis.nodes import Node
 from cnnlab.analysis.stages import find_stages
 from cnnlab.analysis.structure import find_nodes
+from cnnlab.console import abbreviate
 from cnnlab.models.counting import count_traced
 from cnnlab.models.softmax import WithoutSoftmax
 from cnnlab.models.tracing import Trace, trace
@@ -27,7 +28,6 @@ from cnnlab.report.diagram.glyphs import (
     windows_on,
 )
 from cnnlab.report.diagram.panels import TRACK, Panel, panels, wire
-from cnnlab.report.tables import abbreviate
 
 WIDEST_ROW = 1240
 NARROWEST = 500
