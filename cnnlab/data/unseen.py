@@ -141,3 +141,11 @@ def _recognised(
                 "Evaluate on the data as it was in training, or on a folder of new images."
             )
     return found
+
+
+def scored_split(dataset: Dataset) -> Split:
+    """The test split without training images, which it can still hold if made by hand or for format 1."""
+    test = dataset.test if dataset.official else without(dataset.test, dataset.train.hashes)
+    if not len(test):
+        raise UsageError(f"All test images of {dataset.name} are copies of training images. Give others.")
+    return test

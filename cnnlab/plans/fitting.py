@@ -14,10 +14,10 @@ import numpy as np
 from cnnlab import ops
 from cnnlab.console import counted, note
 from cnnlab.data import prepare
+from cnnlab.data.unseen import scored_split
 from cnnlab.devices import on_writer
 from cnnlab.inference import Answers, Forward, Scores, predict_logits
 from cnnlab.plans import fingerprints
-from cnnlab.plans.leaks import scored_split
 from cnnlab.plans.plan import Plan
 from cnnlab.records import RunFolder, Store
 from cnnlab.records.formats import FORMAT_VERSION

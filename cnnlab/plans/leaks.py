@@ -92,11 +92,3 @@ def _check_marks(dataset: Dataset, source: str, trained_on: str) -> None:
             "Put its data back where it was in training, or use other images."
         )
     note(f"{source} does not record its images, and its data is gone. None of its three marked ones is here.")
-
-
-def scored_split(dataset: Dataset) -> Split:
-    """The test split without training images, which it can still hold if made by hand or for format 1."""
-    test = dataset.test if dataset.official else without(dataset.test, dataset.train.hashes)
-    if not len(test):
-        raise UsageError(f"All test images of {dataset.name} are copies of training images. Give others.")
-    return test

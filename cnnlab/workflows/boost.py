@@ -10,12 +10,12 @@ import numpy as np
 from cnnlab import files
 from cnnlab.console import verbose_call
 from cnnlab.data import ArraySplit, Dataset, augment
+from cnnlab.data.unseen import scored_split
 from cnnlab.devices import on_writer
 from cnnlab.errors import UsageError
 from cnnlab.files import Location
 from cnnlab.inference import Answers, Scores, member_logits, split_answers
 from cnnlab.plans.entries import Entry, Model
-from cnnlab.plans.leaks import scored_split
 from cnnlab.records import RunFolder
 from cnnlab.training.recipe import BUDGETS
 from cnnlab.workflows.arguments import load

@@ -14,11 +14,11 @@ from flax.traverse_util import flatten_dict
 from cnnlab import inference
 from cnnlab.data import ArraySplit, Dataset, Preprocessing, load_dataset, prepare
 from cnnlab.data.preprocessing import SCALINGS
+from cnnlab.data.unseen import scored_split
 from cnnlab.errors import DivergedError, UsageError, check_choice
 from cnnlab.files import Location
 from cnnlab.inference import Classifier, Scores
 from cnnlab.models import create_model
-from cnnlab.plans.leaks import scored_split
 from cnnlab.training import LOSSES, solvers
 from cnnlab.training.losses import Loss
 

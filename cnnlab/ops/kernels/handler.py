@@ -4,18 +4,36 @@ A call has one attribute, an array of integers: the `Header`, the kernel's sizes
 its rank and its dimensions.
 """
 
-import ctypes
 from typing import NamedTuple
 
 from cnnlab.ops.kernels import abi
 from cnnlab.ops.kernels.code import Code, Variable
 from cnnlab.ops.kernels.compiler import call
-from cnnlab.ops.kernels.memory import ask_for_huge_pages, thread_scratch
-from cnnlab.ops.kernels.values import Flag, Int, Int32, Pointer, Size, Value
+from cnnlab.ops.kernels.memory import ask_for_huge_pages, shared_word, thread_scratch
+from cnnlab.ops.kernels.structs import Struct, call_xla
+from cnnlab.ops.kernels.values import Flag, Int, Int32, Pointer, Size
+from cnnlab.ops.kernels.workers import (
+    API,
+    ARGUMENTS,
+    COUNTER_WORDS,
+    COUNTERS,
+    FUTURE,
+    HOLDERS,
+    ITEMS,
+    ITEMS_LEFT,
+    KERNEL,
+    LAUNCH,
+    LAUNCHES,
+    SCRATCH,
+    WORKERS,
+    add_atomically,
+    release,
+    stay_awake,
+    work,
+)
 
 LARGE = 2**15  # Bytes from which an output is worth huge pages.
 MOST_AROUND = 2**27
-FLUSH_DENORMALS = 0x9FC0  # The floating-point mode in which XLA's own code runs.
 
 
 class Header(NamedTuple):
@@ -25,101 +43,11 @@ class Header(NamedTuple):
     number_type: Size  # Of all the buffers, as XLA names it.
 
 
-# The words of a job, which the workers share. Then come the kernel's sizes and the buffers' addresses.
-WORKERS, COUNTERS, ITEMS_LEFT, HOLDERS, ITEMS, SCRATCH, KERNEL, API, FUTURE, ARGUMENTS = range(10)
-COUNTER_WORDS = 8  # Last comes a counter of items for each worker, in a line of the cache of its own.
-
-
-class Struct:
-    """One of XLA's structs in memory, whose fields go by their names in C."""
-
-    def __init__(self, name: str, pointer: Pointer) -> None:
-        self.layout, self.pointer = abi.layout(name), pointer
-
-    def place(self, field: str) -> Pointer:
-        return self.pointer + getattr(self.layout, field).offset // 4
-
-    def inner(self, field: str) -> Struct:
-        return Struct(getattr(self.layout, field).type.__name__, self.place(field))
-
-    def address(self, field: str) -> Pointer:
-        return self.place(field).read(Pointer)
-
-    def number(self, field: str) -> Int:
-        if getattr(self.layout, field).byte_size == 4:
-            return self.place(field).read(Int32).widen()
-        return self.place(field).read(Int)
-
-    def set(self, field: str, value: Value | int) -> None:
-        if isinstance(value, int):
-            kind = Int32 if getattr(self.layout, field).byte_size == 4 else Int
-            value = kind(self.pointer.code, str(value))
-        self.place(field).write(value)
-
-
-def _xla(api: Pointer, function: str, **fields: Value | int) -> tuple[Pointer, Struct]:
-    """Calls a function of XLA. Gives what it returned, which for most is an error or null, and its fields."""
-    code, name = api.code, f"{function}_Args"
-    size = ctypes.sizeof(abi.layout(name))
-    arguments = Struct(name, code.stack(f"[{size // 8} x i64]"))
-    for field, value in {"struct_size": size, "extension_start": 0, **fields}.items():
-        arguments.set(field, value)
-    table = api + ctypes.sizeof(abi.layout("Api")) // 4
-    address = table.word(abi.functions().index(function)).read(Pointer)
-    return code.call_c(address, arguments.pointer, result=Pointer), arguments
-
-
 def _refuse(api: Pointer, is_wrong: Flag, message: str, cause: str = "INVALID_ARGUMENT") -> None:
     code = api.code
     with code.when(is_wrong):
         text = code.string(f"A cnnlab kernel {message}.")
-        code.leave(_xla(api, "Error_Create", message=text, errc=abi.CONSTANTS[f"Error_Code_{cause}"])[0])
-
-
-def _add_atomically(place: Pointer, amount: Size) -> Int:
-    """Gives the number that was there before."""
-    return place.code.emit(Int, f"atomicrmw add {place}, {place.code.integer(amount)} acq_rel")
-
-
-def _release(job: Pointer) -> None:
-    with job.code.when(_add_atomically(job.word(HOLDERS), -1).equals(1)):
-        job.code.call_c("free", job)
-
-
-def work(code: Code, job: Pointer, scratch: Pointer) -> None:
-    """Takes the items of its own stretch, so that it goes through memory in order, and then the others'.
-
-    The stretch follows from the core, so a core meets the images that it cached in the kernel before.
-    Whoever ends the last item tells XLA, so no thread ever waits.
-    """
-    modes = code.stack("[2 x i32]")
-    code.call_c("llvm.x86.sse.stmxcsr", modes)
-    (modes + 1).write(Int32(code, str(FLUSH_DENORMALS)))
-    code.call_c("llvm.x86.sse.ldmxcsr", modes + 1)
-    workers, items = job.word(WORKERS).read(Int), job.word(ITEMS).read(Int)
-    own, done = code.call_c("sched_getcpu", result=Int32).widen().at_least(0), Variable(code.integer(0))
-    for turn in code.range(own, own + workers):
-        stretch = turn % workers
-        counter = job.word(COUNTERS).read(Pointer).word(stretch * COUNTER_WORDS)
-        taken = Variable(_add_atomically(counter, 1))
-        for item in code.until(taken, (stretch + 1) * items // workers):
-            code.call_c(job.word(KERNEL).read(Pointer), item, scratch, job.word(ARGUMENTS), result=Pointer)
-            taken.value, done.value = _add_atomically(counter, 1), done.value + 1
-    code.call_c("llvm.x86.sse.ldmxcsr", modes)
-    is_last = _add_atomically(job.word(ITEMS_LEFT), done.value * -1).equals(done.value) & (done.value > 0)
-    api, future = job.word(API).read(Pointer), job.word(FUTURE).read(Pointer)
-    _release(job)
-    with code.when(is_last & future.address().differs(0)):
-        _xla(api, "Future_SetAvailable", future=future)
-
-
-def help_out(code: Code, job: Pointer) -> None:
-    """A task for XLA's threads. Without memory it leaves the items to the others."""
-    scratch = call(code, thread_scratch, job.word(SCRATCH).read(Int))
-    with code.when(scratch.address().equals(0)):
-        _release(job)
-        code.leave()
-    call(code, work, job, scratch)
+        code.leave(call_xla(api, "Error_Create", message=text, errc=abi.CONSTANTS[f"Error_Code_{cause}"])[0])
 
 
 def handle(
@@ -137,7 +65,7 @@ def handle(
 
     threads = code.stack("i64")
     threads.write(code.integer(1))
-    _has_failed(api, _xla(api, "ThreadPool_NumThreads", ctx=context, num_threads=threads)[0])
+    _has_failed(api, call_xla(api, "ThreadPool_NumThreads", ctx=context, num_threads=threads)[0])
     workers = threads.read(Int).at_most(header.most_workers).at_least(1)
     scratch = call(code, thread_scratch, header.scratch)
     arguments_end = sizes + inputs + outputs + ARGUMENTS
@@ -157,7 +85,7 @@ def handle(
     counters = job.word(arguments_end + COUNTER_WORDS)
     for worker in code.range(0, workers):
         counters.word(worker * COUNTER_WORDS).write(worker * header.items // workers)
-    words = {WORKERS: workers, COUNTERS: counters, HOLDERS: workers, FUTURE: code.integer(0)}
+    words = {WORKERS: workers, COUNTERS: counters, HOLDERS: workers + 1, FUTURE: code.integer(0)}
     words |= {
         ITEMS: header.items,
         ITEMS_LEFT: header.items,
@@ -168,14 +96,20 @@ def handle(
     for word, value in words.items():
         job.word(word).write(value)
     with code.when(workers > 1):
-        future = _xla(api, "Future_Create", future=0)[1].address("future")
+        future = call_xla(api, "Future_Create", future=0)[1].address("future")
         frame.set("future", future)
         job.word(FUTURE).write(future)
+    launches = shared_word(code, LAUNCHES)
+    job.word(LAUNCH).write(launches.read(Int) + 1)
     for _ in code.range(1, workers):
-        error, _ = _xla(api, "ThreadPool_Schedule", ctx=context, task=helper, data=job)
+        error, _ = call_xla(api, "ThreadPool_Schedule", ctx=context, task=helper, data=job)
         with code.when(_has_failed(api, error)):
-            _release(job)
+            release(job)
+    with code.when(workers > 1):
+        add_atomically(launches, 1)
     call(code, work, job, scratch)
+    stay_awake(job.word(ITEMS_LEFT), lambda left: left > 0)
+    release(job)
 
 
 def _ask_for_huge_pages(code: Code, buffer: Struct) -> None:
@@ -195,7 +129,7 @@ def _has_failed(api: Pointer, error: Pointer) -> Flag:
     """Drops the error, if there is one. Without XLA's threads the calling one does all the work."""
     has_failed = error.address().differs(0)
     with api.code.when(has_failed):
-        _xla(api, "Error_Destroy", error=error)
+        call_xla(api, "Error_Destroy", error=error)
     return has_failed
 
 

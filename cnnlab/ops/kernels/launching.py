@@ -12,6 +12,7 @@ from cnnlab.ops.kernels import abi, handler, host
 from cnnlab.ops.kernels.code import Code
 from cnnlab.ops.kernels.compiler import LOCK, address_of, call, compile_function
 from cnnlab.ops.kernels.values import Int, Pointer, Size
+from cnnlab.ops.kernels.workers import help_out
 
 Shape = tuple[int, ...]
 CYCLES_PER_WORKER = 50_000  # Less work than this is not worth waking a thread for.
@@ -92,7 +93,7 @@ def _register(kernel: str, counts: tuple[int, int, int]) -> str:
     from llvmlite import binding
 
     helper = Code([Pointer])
-    call(helper, handler.help_out, *helper.parameters)
+    call(helper, help_out, *helper.parameters)
     code = Code([Pointer])
     addresses = code.symbol(kernel), code.symbol(compile_function(helper, "helper"))
     code.leave(call(code, handler.handle, code.parameters[0], addresses[0], counts, addresses[1]))

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from collections.abc import Callable
 
 from cnnlab.ops.kernels.code import Code
 from cnnlab.ops.kernels.compiler import LOCK, address_of
@@ -22,7 +23,7 @@ def ask_for_huge_pages(start: Pointer, size: Int) -> None:
 
 def thread_scratch(code: Code, floats: Int) -> None:
     """Returns room for so many floats, or null. A thread keeps it until it ends, and so keeps it cached."""
-    key = _key(code).read(Int32)
+    key = shared_word(code, KEY, _create_key).read(Int32)
     size = (floats + HEADER) * 4 // HUGE_PAGE * HUGE_PAGE + HUGE_PAGE
     old = code.call_c("pthread_getspecific", key, result=Pointer)
     with code.when(old.address().differs(0)), code.when(old.read(Int) > size - 1):
@@ -39,16 +40,24 @@ def thread_scratch(code: Code, floats: Int) -> None:
     code.leave(new + HEADER)
 
 
-def _key(code: Code) -> Pointer:
-    """The address of the key under which the C library keeps each thread's space. It is never freed."""
+def shared_word(
+    code: Code, name: str, start: Callable[[ctypes.c_void_p], None] = lambda place: None
+) -> Pointer:
+    """The address of a word that the whole process shares. It is zero until `start` fills it, once."""
     from llvmlite import binding
 
     with LOCK:
-        if not address_of(KEY):
+        if not address_of(name):
             library = ctypes.CDLL(None)
-            library.malloc.restype = ctypes.c_void_p
-            place = library.malloc(ctypes.sizeof(ctypes.c_uint))
-            if error := library.pthread_key_create(ctypes.c_void_p(place), library.free):
-                raise OSError(error, os.strerror(error))
-            binding.add_symbol(KEY, place)
-    return code.symbol(KEY)
+            library.calloc.restype = ctypes.c_void_p
+            place = library.calloc(1, 64)  # It is never freed.
+            start(ctypes.c_void_p(place))
+            binding.add_symbol(name, place)
+    return code.symbol(name)
+
+
+def _create_key(place: ctypes.c_void_p) -> None:
+    """That under which the C library keeps each thread's space."""
+    library = ctypes.CDLL(None)
+    if error := library.pthread_key_create(place, library.free):
+        raise OSError(error, os.strerror(error))
