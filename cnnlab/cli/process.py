@@ -20,7 +20,7 @@ from cnnlab.errors import ModelError, UsageError
 CACHE_BYTES = 2**30
 HOST_FLAGS = ("coordinator", "num_processes", "process_id", "detect_cluster")
 # Parameters of glibc's mallopt.
-M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 GROWTH_BYTES, GROWTH_SECONDS = 2**26, 0.02  # By how much the process may grow unchecked, and for how long.
 
 
@@ -77,9 +77,13 @@ def _drop_unread_output() -> None:
 
 @functools.cache
 def keep_freed_memory() -> None:
-    """Stops glibc from returning XLA's scratch memory after each call, only to fault it in again."""
+    """Stops glibc from returning XLA's scratch memory after each call, only to fault it in again.
+
+    Blocks above 64 MiB fit in no thread's arena, and are still returned. One arena for all threads would
+    keep those too, but two compilations at once would then wait for its lock.
+    """
     if platform.libc_ver()[0] == "glibc":
-        for parameter, value in (M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, -1), (M_ARENA_MAX, 1):
+        for parameter, value in (M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, -1):
             ctypes.CDLL(None).mallopt(parameter, value)
         threading.Thread(target=_trim_before_growing, name="cnnlab memory", daemon=True).start()
 
