@@ -19,7 +19,7 @@ from serving import Case
 # With this, glibc keeps all freed memory. The peers get it; cnnlab gets what its commands set for themselves.
 ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "16000000000", "MALLOC_ARENA_MAX": "1"}
 ENVIRONMENTS = {
-    **dict.fromkeys(("cnnlab", "import", "seeds", "stock"), {}),
+    **{mode: {} for mode in ("cnnlab", "import", "seeds", "stock")},
     "flax": ALLOCATOR | {"CNNLAB_KERNELS": "off"},
     "onnx": ALLOCATOR | {"ORT_DISABLE_TELEMETRY": "1"},
 }

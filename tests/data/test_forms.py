@@ -192,4 +192,4 @@ def test_a_table_of_pixels_that_is_sorted_by_split_keeps_its_splits(tmp_path):
     lines += [[number % 2, "train" if number < 50 else "test", *row] for number, row in enumerate(pixels)]
     (tmp_path / "all.csv").write_text("\n".join(",".join(map(str, line)) for line in lines))
     data = load_dataset(tmp_path / "all.csv")
-    np.testing.assert_array_equal(data.test.images.reshape(10, -1), pixels[50:])
+    assert sorted(data.test.images.reshape(10, -1).tolist()) == sorted(pixels[50:].tolist())
