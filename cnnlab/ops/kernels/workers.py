@@ -10,7 +10,7 @@ from cnnlab.ops.kernels.values import Flag, Int, Int32, Pointer, Size
 
 LAUNCHES = "cnnlab_launches"  # A word that counts the jobs for which helpers were called.
 AWAKE_CYCLES = 15_000_000  # About 5 ms.
-IDLE_YIELD_CYCLES = 100_000  # If `sched_yield` takes longer, another thread had the core.
+RUSAGE_THREAD, RUSAGE_WORDS = 1, 18  # Of Linux's `getrusage`.
 FLUSH_DENORMALS = 0x9FC0  # The floating-point mode in which XLA's own code runs.
 
 # The words of a job, which the workers share. Then come the kernel's sizes and the buffers' addresses.
@@ -72,11 +72,19 @@ def stay_awake(place: Pointer, is_worth_it: Callable[[Int], Flag]) -> None:
     A virtual core that falls asleep can take milliseconds to come back, and so miss several kernels.
     """
     code = place.code
+    displacements = _displacements(code)
     now = Variable(code.call_c("llvm.readcyclecounter", result=Int))
     end = now.value + AWAKE_CYCLES
-    for before in code.until(now, end):
+    for _ in code.until(now, end):
         now.value = end
         with code.when(is_worth_it(code.emit(Int, f"load atomic i64, {place} acquire, align 8"))):
             code.call_c("sched_yield", result=Int32)
-            after = code.call_c("llvm.readcyclecounter", result=Int)
-            now.value = (after - before).is_index_of(IDLE_YIELD_CYCLES).where(after, end)
+            with code.when(_displacements(code).equals(displacements)):
+                now.value = code.call_c("llvm.readcyclecounter", result=Int)
+
+
+def _displacements(code: Code) -> Int:
+    """How often this thread has had to leave its core to another. Pauses of a virtual core do not count."""
+    usage = code.stack(f"[{RUSAGE_WORDS} x i64]")
+    code.call_c("getrusage", Int32(code, str(RUSAGE_THREAD)), usage, result=Int32)
+    return usage.word(RUSAGE_WORDS - 1).read(Int)  # `ru_nivcsw`
