@@ -107,14 +107,17 @@ class Loop:
     def _train(self, runs: list[SeedRun], progress: Progress, received: list[int]) -> int:
         """Goes on until every run has ended, or a signal comes. Gives that signal, or 0."""
         stop, pace, compiled_for, saved_at = 0, 1, 0, time.monotonic()
+        sitting = Clock()  # It sets the pace, since a run's own clock may have been on another machine.
         while not stop and (runs := [run for run in runs if run.is_running]):
-            self._advance(runs, pace, compiles=compiled_for != len(runs))
+            steps, seconds = self._advance(runs, pace)
+            for clock in sitting, *(run.clock for run in runs):
+                clock.add(steps, seconds, compiled=compiled_for != len(runs))
             compiled_for, clock = len(runs), runs[0].clock
-            self._log(runs, progress)
+            self._log(runs, progress, sitting)
 
             # All hosts must stop, save and pause at the same steps.
             is_overdue = time.monotonic() - saved_at >= SECONDS_PER_CHECKPOINT
-            wishes = [max(received, default=0), is_overdue, clock.steps_per_round(len(runs))]
+            wishes = [max(received, default=0), is_overdue, sitting.steps_per_round(len(runs))]
             stop, timer, pace = map(int, largest(wishes))
             is_asked_for = self.checkpoint_every and clock.step % self.checkpoint_every == 0
             if stop or timer or is_asked_for or clock.step == self.trainer.steps:
@@ -132,8 +135,11 @@ class Loop:
     def _points(self) -> tuple[list[int], set[int]]:
         return log_points(self.trainer.steps, self._epoch)
 
-    def _advance(self, runs: list[SeedRun], pace: int, compiles: bool) -> None:
-        """Takes up to `pace` steps, but none past the next log, checkpoint or estimate of the curvature."""
+    def _advance(self, runs: list[SeedRun], pace: int) -> tuple[int, float]:
+        """Takes up to `pace` steps, but none past the next log, checkpoint or estimate of the curvature.
+
+        Gives their number, and the seconds that they took for each run.
+        """
         trainer, step, (logs, _) = self.trainer, runs[0].clock.step, self._points
         pass_steps = math.ceil(self._epoch) if trainer.needs_curvature else None
         if pass_steps and step % pass_steps == 0:
@@ -148,14 +154,14 @@ class Loop:
         seconds = (time.perf_counter() - started) / len(runs)
         for run, carry in zip(runs, carries, strict=True):
             run.carry = carry
-            run.clock.add(count, seconds, compiles)
+        return count, seconds
 
-    def _log(self, runs: list[SeedRun], progress: Progress) -> None:
+    def _log(self, runs: list[SeedRun], progress: Progress, sitting: Clock) -> None:
         trainer, clock, (logs, validations) = self.trainer, runs[0].clock, self._points
         place = bisect.bisect_left(logs, clock.step)
         metrics = [trainer.mean_metrics(run.carry, clock.step - logs[place - 1]) for run in runs]
         loss = sum(means["loss"] for means in metrics) / len(runs)
-        seconds = clock.seconds_per_step * len(runs) if clock.timed_steps else None
+        seconds = sitting.seconds_per_step * len(runs) if sitting.timed_steps else None
         progress.update(clock.step, loss, seconds, trainer.recipe.batch_size * len(runs))
 
         validated = []

@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from unittest import mock
 
 import optax
@@ -15,9 +16,13 @@ import pytest
 
 import cnnlab
 from cnnlab import UsageError
+from cnnlab.plans.fitting import create_loop
 from cnnlab.records import RunInMemory
 from cnnlab.report import table as table_module
+from cnnlab.training import pacing
 from cnnlab.training.loop import Loop
+from cnnlab.training.pacing import Clock
+from cnnlab.training.trainer import Trainer
 from tests import tiny
 
 DATA = tiny.dataset()
@@ -91,6 +96,27 @@ def test_an_interrupted_call_without_a_folder_continues(trained, monkeypatch, ca
     assert "mlp, seed 0: continuing from step" in capsys.readouterr().err
     assert continued["mlp"].histories == call()["mlp"].histories
     assert len(trained) == 5  # A call that has returned keeps nothing.
+
+
+def test_a_run_from_a_faster_machine_still_pauses_often(monkeypatch):
+    """It can only save, or obey a signal, between two calls of the trainer."""
+    entry = cnnlab.Entry("softmax", defaults={"steps": 400, "batch_size": 8})
+    loop, _ = create_loop(tiny.plan(entry), verbose=False)
+    store, advance, counts = RunInMemory(), Trainer.advance, []
+    trainer = loop.trainer
+    carry = trainer.pack(trainer.devices.replicate(trainer.start(0, dict)))
+    clock = Clock(step=390, timed_steps=389, timed_seconds=1e-3)
+    store.save(clock.step, {"carry": carry, "clock": dataclasses.asdict(clock)})
+
+    def slowly(trainer, carries, seeds, step, count):
+        counts.append(count)
+        time.sleep(0.01 * count)
+        return advance(trainer, carries, seeds, step, count)
+
+    monkeypatch.setattr(Trainer, "advance", slowly)
+    monkeypatch.setattr(pacing, "SECONDS_PER_ROUND", 0.01)
+    loop.run({0: store}, "softmax", verbose=False)
+    assert counts == [1] * 10
 
 
 @pytest.mark.slow
