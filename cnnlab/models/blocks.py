@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import typing
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -78,6 +79,8 @@ def call_block(
 
     With `remat` only the inputs are stored for the backward pass, and the rest is computed again.
     """
+    if "strides" in fields and _is_sequence_field(unpack(block)[0], "strides"):
+        fields["strides"] = (fields["strides"],) * 2  # Or `strides != (1, 1)` would hold in every block.
     module, mode = build_in_mode(block, train, **fields)
 
     def join_and_call(module: Any, inputs: Sequence[jax.Array]) -> jax.Array:
@@ -91,6 +94,13 @@ def call_block(
             f"The block {type(module).__name__} must return [batch, height, width, channels], not {found}."
         )
     return jnp.asarray(output, dtype)
+
+
+def _is_sequence_field(kind: type[nn.Module], name: str) -> bool:
+    """By its default or, without one, by its annotation."""
+    field = kind.__dataclass_fields__[name]
+    declared = field.type if field.default is dataclasses.MISSING else type(field.default)
+    return (typing.get_origin(declared) or declared) in (tuple, Sequence)
 
 
 def _default_precision(dtype: Dtype) -> contextlib.AbstractContextManager[None]:
@@ -109,6 +119,11 @@ def _check_interface(block: Any, required: Sequence[str], settings: Mapping[str,
         f"A block is a linen module class, or a functools.partial of one, with the fields "
         f"{', '.join(required)} and, if it likes, {', '.join(settings)}. It is called as block(x, train)."
     )
+    if isinstance(block, str):
+        raise UsageError(
+            f"block cannot be a name, as {block!r} is. For a command, give the block to a subclass in your "
+            "file, `class MyNet(CifarResNet): block = MyBlock`, and name that as the model: file.py:MyNet."
+        )
     if not is_module_class(block):
         found = f"an instance of {type(block).__name__}" if isinstance(block, nn.Module) else repr(block)
         raise UsageError(f"block cannot be {found}. {interface}")

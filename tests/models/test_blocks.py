@@ -176,6 +176,26 @@ def test_a_blocks_own_choice_stands_until_the_network_is_told_otherwise():
     assert settings_seen(tiny(block=Smooth, normalization="none"), Smooth).branch_scale == 2**-0.5
 
 
+class WithPair(nn.Module):
+    features: int
+    strides: tuple[int, int]
+
+    @nn.compact
+    def __call__(self, x):
+        y = nn.Conv(self.features, (3, 3), self.strides)(x)
+        return y + (x if self.strides == (1, 1) else nn.Conv(self.features, (1, 1), self.strides)(x))
+
+
+class WithDefaultPair(WithPair):
+    strides: object = (1, 1)
+
+
+@pytest.mark.parametrize("block", [WithPair, WithDefaultPair])
+def test_a_block_that_declares_its_strides_as_a_pair_gets_one(block):
+    shapes = jax.eval_shape(create_model("resnet20", block=block).init, KEY, IMAGES)["params"]
+    assert sum("Conv_1" in layer for layer in shapes.values()) == 2
+
+
 def test_a_named_activation_reaches_a_block_as_a_function():
     class Calling(Bare):
         activation: Callable = nn.relu
@@ -203,7 +223,7 @@ def test_a_subclass_may_set_its_block_without_an_annotation():
         ("resnet8", {"block": partial(Bare, 8)}, "fixes features"),
         ("resnet8", {"block": UnknownMode}, "takes learning, but no mode"),
         ("resnet8", {"block": BasicBlock(8)}, "cannot be an instance of BasicBlock"),
-        ("resnet8", {"block": "basic"}, "cannot be 'basic'"),
+        ("resnet8", {"block": "basic"}, "cannot be a name.*block = MyBlock"),
         ("resnet8", {"block": Bare, "activation": "gelu"}, "no field activation"),
         ("resnet8", {"block": Bare, "normalization": "group"}, "no field normalization"),
         ("resnet8", {"block": Bare, "init": "paper"}, "no field kernel_init"),
