@@ -1,7 +1,7 @@
 """What a reader hands on: labelled images as they are stored, and what it had to leave out."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from cnnlab.data import arrays
 from cnnlab.data.classes import natural_order
 from cnnlab.data.survey import Store
+from cnnlab.errors import UsageError
 
 MAX_BROKEN = 0.01  # The share of a set's files that may be broken or missing.
 RECORDED_NAMES = 100
@@ -103,3 +104,12 @@ def array_parts(pairs: dict[str, tuple[Any, Any]], class_names: Any, name: str) 
             labels = arrays.look_up_labels(labels, names, what)
         parts[part] = Part(names, images, labels, listed=class_names is not None)
     return parts
+
+
+def check_losses(lost: int, total: int, cause: str, details: Callable[[], str]) -> None:
+    """Refuses a set of which too much would be left out. `cause` follows "3 of the 80" in a sentence."""
+    if lost > max(1, MAX_BROKEN * total) or 0 < lost == total:
+        raise UsageError(
+            f"{lost:,} of the {total:,} {cause}. That is too many to leave out: the limit is one, or "
+            f"{MAX_BROKEN:.0%}. They are {details()}"
+        )

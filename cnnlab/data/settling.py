@@ -8,7 +8,7 @@ import numpy as np
 
 from cnnlab.data.classes import merge_twins
 from cnnlab.data.deep import DeepSplit
-from cnnlab.data.found import MAX_BROKEN, Found, LeftOut, Part, some
+from cnnlab.data.found import Found, LeftOut, Part, check_losses, some
 from cnnlab.data.options import Options, spelled
 from cnnlab.data.ranges import PixelRange, out_of_range, range_of_set
 from cnnlab.data.splits import ArraySplit, LazySplit, Split
@@ -51,12 +51,12 @@ def settle(
 def _broken(sources: list[Surveyed], total: int, name: str) -> list[LeftOut]:
     broken = [(s, int(index)) for s in sources for index in np.flatnonzero(s.facts["kind"] == BROKEN)]
     names = [source.store.name(index) for source, index in broken]
-    if len(broken) > MAX_BROKEN * total:
+
+    def details() -> str:
         source, index = broken[0]
-        raise UsageError(
-            f"{len(broken):,} of the {total:,} images of {name} cannot be read, and at most {MAX_BROKEN:.0%} "
-            f"are left out: {some(names, 10)}.\n{source.problem(index)}"
-        )
+        return f"{some(names, 10)}.\n{source.problem(index)}"
+
+    check_losses(len(broken), total, f"images of {name} cannot be read", details)
     return [LeftOut.of("that cannot be read", names)] if broken else []
 
 

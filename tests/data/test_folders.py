@@ -129,6 +129,15 @@ def test_a_few_broken_files_are_left_out_and_more_are_refused(tmp_path, caplog):
         load_dataset(tmp_path)
 
 
+def test_a_small_set_may_have_one_broken_file(tmp_path):
+    class_folders(tmp_path, {"cat": 10, "dog": 10})
+    (tmp_path / "cat" / "404.jpg").write_text("<html>Not found</html>")
+    assert "Left out: 1 that cannot be read (cat/404.jpg)" in load_dataset(tmp_path).describe()
+    (tmp_path / "dog" / "empty.jpg").touch()
+    with pytest.raises(UsageError, match="2 of the 22"):
+        load_dataset(tmp_path)
+
+
 def test_each_small_file_is_decoded_once(tmp_path, monkeypatch):
     class_folders(tmp_path, {"cat": 10, "dog": 10})
     monkeypatch.setattr(survey, "read", reads := mock.Mock(wraps=survey.read))

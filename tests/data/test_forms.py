@@ -75,7 +75,7 @@ def test_a_table_as_people_save_it(tmp_path, clean, change, encoding):
         (lambda text: text.replace("te05.png,2", "te05.png,2.5"), "Line 2 .* '2.5'"),
         (lambda text: text.replace("te05.png,2", "te05.png,#REF!"), "Line 2 .* '#REF!'"),
         (lambda text: text.replace("2,test", "2,tset"), "Line 2 .* the split 'tset'"),
-        (lambda text: text.replace("te05", "gone"), "'gone.png' in line 2"),
+        (lambda text: text.replace("te0", "gone"), "'gone5.png' in line 2"),
         (lambda text: text + "te05.png,1,test", "the labels '2' and '1'"),
         (lambda text: "", "needs a column that names images"),
     ],

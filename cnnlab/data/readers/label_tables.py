@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from cnnlab.data.found import MAX_BROKEN, some
+from cnnlab.data.found import check_losses, some
 from cnnlab.data.options import Options, spelled
 from cnnlab.data.readers import tables
 from cnnlab.data.readers.folders import Example
@@ -83,12 +83,9 @@ def read_label_table(
         return None
     cells, columns = labelling
     absent = [row for row, image in zip(rows, images, strict=True) if image is None]
-    if len(absent) > MAX_BROKEN * len(rows):
-        names = some([f"{row.at(file_column)!r} in line {row.line}" for row in absent])
-        raise UsageError(
-            f"{len(absent):,} of the {len(rows):,} rows of {path} name no image in {index.top.path}, "
-            f"and at most {MAX_BROKEN:.0%} are left out: {names}."
-        )
+    names = [f"{row.at(file_column)!r} in line {row.line}" for row in absent]
+    cause = f"rows of {path} name no image in {index.top.path}"
+    check_losses(len(absent), len(rows), cause, lambda: f"{some(names)}.")
     labels = tables.clean_labels(cells, [row.line for row in rows], path)
     examples = [
         Example(i, label, part) for i, label, part in zip(images, labels, parts, strict=True) if i and label
