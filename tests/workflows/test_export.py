@@ -1,7 +1,9 @@
 """From a run to a file that other libraries use with nothing but its metadata."""
 
 import json
+import re
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -10,6 +12,7 @@ import pytest
 import safetensors
 from flax.traverse_util import unflatten_dict
 from numpy.testing import assert_allclose
+from PIL import ExifTags, Image
 
 import cnnlab
 from tests import tiny
@@ -47,6 +50,18 @@ def test_a_safetensors_file_rebuilds_the_network(run, tmp_path):
     scaling = json.loads(metadata["preprocessing"])
     inputs = (PIXELS / 255 - scaling["mean"]) / scaling["std"]
     assert_allclose(model.apply(variables, inputs), run.classifier.logits(PIXELS), atol=1e-5)
+
+
+@pytest.mark.parametrize(("size", "orientation"), [((500, 333), 1), ((335, 500), 6), ((90, 61), 3)])
+def test_the_manual_prepares_a_photograph_as_cnnlab_does(size, orientation, tmp_path):
+    page = (Path(__file__).parents[2] / "docs/export.md").read_text(encoding="utf-8")
+    [code] = [block for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "prepare(" in block]
+    exec(code, names := {})
+    exif, path = Image.Exif(), tmp_path / "photo.jpg"
+    exif[ExifTags.Base.Orientation] = orientation
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)).save(path, exif=exif)
+    preprocessing = cnnlab.Preprocessing(224, 224, resize=235, interpolation="bicubic")
+    np.testing.assert_array_equal(names["prepare"](path, **vars(preprocessing)), preprocessing.fit(path))
 
 
 def test_a_file_reveals_no_path(run, tmp_path):
