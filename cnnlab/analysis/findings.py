@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -28,12 +29,13 @@ class Focus(NamedTuple):
 
 
 class Errors(NamedTuple):
-    """How a split was classified. `images` are those of the mistakes."""
+    """How a split was classified. `images` and their `names` are those of the mistakes."""
 
     scores: Scores
     confusion: np.ndarray
     mistakes: Mistakes
     images: list[np.ndarray]
+    names: list[str]
     reliability: Reliability
 
 
@@ -103,6 +105,8 @@ def fitted(classifier: Classifier, split: Split, positions: Sequence[int]) -> li
 def _errors(classifier: Classifier, split: Split, left_out: int) -> Errors:
     answers = split_answers(classifier, split)
     mistakes = Mistakes.surest(answers)
-    images = fitted(classifier, split, mistakes.positions.tolist())
+    positions = mistakes.positions.tolist()
+    images = fitted(classifier, split, positions)
+    names = [Path(split.describe(position)).name for position in positions]
     scores = dataclasses.replace(answers.scores(), left_out=left_out)
-    return Errors(scores, answers.confusion(), mistakes, images, answers.reliability())
+    return Errors(scores, answers.confusion(), mistakes, images, names, answers.reliability())

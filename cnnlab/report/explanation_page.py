@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import scipy
 
 from cnnlab.analysis.comparison import Record
 from cnnlab.analysis.findings import Errors, Findings
@@ -51,6 +52,7 @@ def explanation_page(
         image=image,
         findings=findings,
         network=network,
+        only_head=bool(result and result.get("settings", {}).get("recipe", {}).get("frozen_body")),
         shows_top5=len(names) >= FEWEST_FOR_TOP5,
         curves=_drawn(*run_figures(history, result or {}, findings.temperature)) if history else [],
         errors=findings.errors and _errors(findings.errors, names),
@@ -83,12 +85,13 @@ def _errors(errors: Errors, names: Sequence[str]) -> dict[str, Any]:
     ]
     return {
         "scores": errors.scores,
+        "interval": scipy.stats.binomtest(totals.sum() - confusion.trace(), totals.sum()).proportion_ci(),
         "charts": _drawn(*figures),
         "commonest": Grid(("True class", "Read as", "Images"), commonest),
         "classes": Grid(("Index", "Class", "Images", "Recall %", "Error %"), classes),
         "has_few_classes": len(classes) <= charts.MOST_NAMED,
         "reliability": _drawn(charts.reliability_figure(errors.reliability)),
-        "mistakes": pictures.mistake_tiles(errors.mistakes, errors.images, names),
+        "mistakes": pictures.mistake_tiles(errors.mistakes, errors.images, errors.names, names),
     }
 
 

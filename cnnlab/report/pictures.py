@@ -79,11 +79,13 @@ def feature_map_tiles(maps: Mapping[str, np.ndarray]) -> list[Tile]:
     return tiles
 
 
-def mistake_tiles(mistakes: Mistakes, images: Sequence[np.ndarray], class_names: Sequence[str]) -> list[Tile]:
-    """`images` are those at the mistakes' positions."""
+def mistake_tiles(
+    mistakes: Mistakes, images: Sequence[np.ndarray], names: Sequence[str], classes: Sequence[str]
+) -> list[Tile]:
+    """`images` and their `names` are those at the mistakes' positions."""
     return [
-        image_tile(pixels, f"{class_names[label]}\nread as {class_names[read]} ({probability:.1%})")
-        for pixels, _, label, read, probability in zip(images, *mistakes, strict=True)
+        image_tile(pixels, f"{classes[label]}\nread as {classes[read]} ({probability:.1%})\n{name}")
+        for pixels, name, _, label, read, probability in zip(images, names, *mistakes, strict=True)
     ]
 
 

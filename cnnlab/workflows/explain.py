@@ -11,6 +11,7 @@ import numpy as np
 
 from cnnlab import files
 from cnnlab.analysis.findings import Findings, fitted, gather
+from cnnlab.console import note
 from cnnlab.data import Dataset, Split, load_dataset
 from cnnlab.errors import UsageError
 from cnnlab.files import Location
@@ -83,6 +84,8 @@ def explain(
         classifier, history, result = source.classifier, source.history, source.result
         name = name or result["model"]
         data = data or own_dataset(source, data_dir)
+        if data is None:
+            note("The run's own data was not found, so the page shows no mistakes. Name it with --dataset.")
     elif isinstance(source, Classifier):
         classifier, history, result = source, [], {}
     else:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy
 
 import cnnlab
 from cnnlab.cli import main, process
@@ -27,6 +28,9 @@ def test_the_page_of_a_users_module_whose_classes_have_hostile_names(tmp_path):
     errors = explanation.findings.errors
     assert len(errors.images) > 0
     np.testing.assert_array_equal(errors.images, data.test.images[errors.mistakes.positions])
+    assert f"Image {errors.mistakes.positions[0]}" in page.text
+    wrong = round(run.result["top1_error"] * 21 / 100)
+    assert f"(95% interval: {100 * scipy.stats.beta.ppf(0.025, wrong, 22 - wrong):.1f} to" in page.text
     assert "<script" not in explanation._repr_html_()
 
     alone = Page(cnnlab.explain(run.classifier).page)
@@ -55,6 +59,9 @@ def test_the_command_on_a_linear_model(tmp_path, monkeypatch, capsys):
     with pytest.raises(SystemExit):
         main.main(["explain", "--run=run", "--image=missing.png"])
     assert "missing.png" in capsys.readouterr().err
+    Path("pictures").rename("moved")
+    main.main(["explain", "--run=run"])
+    assert "own data was not found" in capsys.readouterr().err
 
 
 @pytest.mark.slow
