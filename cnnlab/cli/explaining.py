@@ -8,7 +8,7 @@ from absl.flags import FlagValues
 import cnnlab
 from cnnlab import files
 from cnnlab.cli import flags as groups
-from cnnlab.cli.using import open_sources, source_flags
+from cnnlab.cli.using import check_one_source, open_sources, source_flags
 
 
 def explain_flags(values: FlagValues) -> None:
@@ -27,7 +27,8 @@ def explain(values: FlagValues) -> None:
 
     Without --dataset, a run's mistakes are those on its own data.
     """
-    [source] = open_sources(values, most=1)
+    check_one_source(values)
+    [source] = open_sources(values)
     if values.run:
         name = None
         default = Path(values.run[0], "explain.html")

@@ -107,14 +107,15 @@ def data_options(values: FlagValues) -> dict[str, Any]:
 
 def training_arguments(values: FlagValues) -> dict[str, Any]:
     """The keywords for `cnnlab.train`."""
+    from cnnlab.plans.settings import check_recipe_option
     from cnnlab.training.recipe import RECIPE_OPTIONS
 
     options = recipe_options(values)
     for name in options:
         if "." in name:  # A single row may have a recipe and a precision of its own.
-            check_choice("recipe option", name.rpartition(".")[2], ("recipe", "dtype", *RECIPE_OPTIONS))
+            check_recipe_option(name.rpartition(".")[2], ("recipe", "dtype", *RECIPE_OPTIONS))
         else:
-            check_choice("recipe option", name, RECIPE_OPTIONS)
+            check_recipe_option(name)
     plain = ("data_dir", "recipe", "dtype", "workdir", "checkpoint_every", "tensorboard")
     return {
         "data": values.dataset,

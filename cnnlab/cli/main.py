@@ -52,8 +52,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
             print(f"Usage: cnnlab {name} {rest_of_line}\n\n{_help(run)}\n\n{_describe(values)}")
             return
         files = _parse(values, name, rest)
-        if bool(files) != (name in TAKE_FILES):
-            raise UsageError(f"Unexpected argument {files[0]!r}." if files else "Name an image or a folder.")
+        if name in TAKE_FILES and not files:
+            raise UsageError("Name an image or a folder.")
+        if files and name not in TAKE_FILES:
+            raise UsageError(f"Unexpected argument {files[0]!r}. Write --flag=value, and a list as a,b,c.")
     except UsageError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
@@ -68,11 +70,23 @@ def _parse(values: flags.FlagValues, name: str, arguments: Sequence[str]) -> lis
     try:
         return values([name, *arguments])[1:]
     except flags.UnrecognizedFlagError as error:
-        nearest = difflib.get_close_matches(error.flagname, list(values), n=1)
-        hint = f"Did you mean --{nearest[0]}?" if nearest else f"See `cnnlab {name} --help`."
+        hint = _hint(error.flagname, values) or f"See `cnnlab {name} --help`."
         raise UsageError(f"`cnnlab {name}` has no flag --{error.flagname}. {hint}") from error
     except flags.Error as error:
         raise UsageError(str(error)) from error
+
+
+def _hint(flag: str, values: flags.FlagValues) -> str | None:
+    """What may have been meant by a flag that the command lacks."""
+    from cnnlab.plans.settings import is_model_option
+    from cnnlab.training.recipe import RECIPE_OPTIONS
+
+    if "recipe_option" in values and flag in RECIPE_OPTIONS:
+        return f"Use --recipe_option {flag}=VALUE."
+    if "model_option" in values and is_model_option(flag):
+        return f"Use --model_option {flag}=VALUE."
+    nearest = difflib.get_close_matches(flag, list(values), n=1)
+    return f"Did you mean --{nearest[0]}?" if nearest else None
 
 
 def _describe(values: flags.FlagValues) -> str:

@@ -29,7 +29,12 @@ def _weights_flags(values: FlagValues, run_help: str) -> None:
     flags.DEFINE_string("model", None, MODEL_HELP, values)
 
 
-def open_sources(values: FlagValues, most: int | None = None) -> list[Any]:
+def check_one_source(values: FlagValues) -> None:
+    if len((values.run or []) + (values.pretrained or [])) != 1:
+        raise UsageError(ONE_SOURCE)
+
+
+def open_sources(values: FlagValues) -> list[Any]:
     """The runs, by default in their own precision, and then the pretrained classifiers."""
     from cnnlab.console import note
     from cnnlab.devices import describe_devices
@@ -37,7 +42,7 @@ def open_sources(values: FlagValues, most: int | None = None) -> list[Any]:
     from cnnlab.workflows.runs import recorded_run
 
     folders, weights = values.run or [], values.pretrained or []
-    if not folders + weights or (most and len(folders + weights) > most):
+    if not folders + weights:
         raise UsageError(ONE_SOURCE)
     configs = {folder: RunFolder(folder).config() for folder in folders}
     dtypes = [config["settings"]["dtype"] for config in configs.values()] + ["float32" for _ in weights]
@@ -95,8 +100,9 @@ def predict(values: FlagValues, *paths: str) -> None:
     """Name the likeliest classes of images, as CSV."""
     from cnnlab.report.grid import to_csv
 
+    check_one_source(values)
     images = cnnlab.data.find_images(paths)
-    [source] = open_sources(values, most=1)
+    [source] = open_sources(values)
     classifier = source.classifier if values.run else source
     rows = [
         (str(image), rank, index, name, round(probability, 6))
@@ -123,8 +129,7 @@ def export(values: FlagValues) -> None:
     from cnnlab.console import say
     from cnnlab.workflows.export import choose_format
 
-    if len((values.run or []) + (values.pretrained or [])) != 1:
-        raise UsageError(ONE_SOURCE)
+    check_one_source(values)
     if not values.output:
         raise UsageError("Name the file to write: --output=model.onnx or --output=model.safetensors.")
     choose_format(values.output)  # Before any download.

@@ -9,9 +9,10 @@ from typing import Any, Self
 import flax.linen as nn
 import optax
 
+from cnnlab import models
 from cnnlab.errors import UsageError
 from cnnlab.files import Location
-from cnnlab.plans.networks import as_weights, catalog_name, is_pretrained
+from cnnlab.plans.networks import as_weights, is_pretrained
 from cnnlab.plans.settings import MODEL, Settings, from_keywords, merged, of_model
 from cnnlab.training import Recipe
 from cnnlab.training.losses import Loss
@@ -70,7 +71,7 @@ class Entry:
         """What the model is called. A file's path is left out, so that it can move."""
         model = self.model
         if isinstance(model, nn.Module):
-            return catalog_name(model) or type(model).__name__
+            return _name_of_module(model)
         if not isinstance(model, str):
             return getattr(getattr(model, "func", model), "__name__", type(model).__name__)
         if is_pretrained(model):
@@ -112,6 +113,15 @@ def from_weights(weights: Location, model: Model | Entry | None) -> Entry:
     )
 
 
+def _name_of_module(module: nn.Module) -> str:
+    """A network of the catalog goes by its name there, and by any parts of the user's that it holds."""
+    info = models.identify(module)
+    if info is None or type(module) is not info.network:
+        return type(module).__name__
+    options = models.changed_options(module)
+    return varied_label(info.name, {key: value for key, value in options.items() if callable(value)})
+
+
 def varied_label(label: str, values: Mapping[str, Any]) -> str:
     """The label of a row with the values that set it apart. A function or class goes by its name."""
     words = [label]
@@ -119,6 +129,6 @@ def varied_label(label: str, values: Mapping[str, Any]) -> str:
         if isinstance(value, Recipe):
             value = value.name
         elif callable(value) or is_optimizer(value):
-            value = getattr(value, "__name__", "own")
+            value = getattr(getattr(value, "func", value), "__name__", "own")
         words.append(f"{key.removeprefix(MODEL)}={value}")
     return " ".join(words)

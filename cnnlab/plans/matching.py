@@ -30,7 +30,8 @@ def differences(plan: Plan, seed: int, folder: RunFolder) -> list[str]:
         found += _changes(old, new, ("model", "dtype")) + _changes(old["options"], new["options"])
     # The preprocessing and the options stand for the size and the initialisation.
     acting = [key for key in new["recipe"] if key not in (*plan.idle, "image_size", "init")]
-    found += _changes(old, new, ("seed",)) + _changes(old["recipe"], new["recipe"], acting)
+    renamed = _changes({"recipe": old["recipe"]["name"]}, {"recipe": new["recipe"]["name"]})
+    found += _changes(old, new, ("seed",)) + (renamed or _changes(old["recipe"], new["recipe"], acting))
     if found:
         return found
     preprocessing = Preprocessing(**config["preprocessing"])

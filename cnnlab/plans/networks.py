@@ -147,7 +147,8 @@ def _make(
         module = maker(**{key: value for key, value in offered.items() if key in takes} | dict(arguments))
     except TypeError as error:
         raise UsageError(
-            f"Cannot build the model: {error}. Pass its arguments with --model_option."
+            f"Cannot build the model: {error}. Pass its arguments with --model_option or `model_options`. "
+            "If it is one block, give it to a network: `class MyNet(CifarResNet): block = MyBlock`."
         ) from error
     if not isinstance(module, nn.Module):
         raise UsageError(f"The model is a {type(module).__name__}, and cnnlab takes flax.linen modules.")

@@ -20,7 +20,7 @@ from cnnlab.models.tracing import trace
 from cnnlab.plans import checks, networks, pretraining
 from cnnlab.plans.idle import idle_fields, idle_for_network
 from cnnlab.plans.plan import Plan
-from cnnlab.plans.settings import MODEL, Settings, model_arguments
+from cnnlab.plans.settings import MODEL, Settings, check_recipe_option, model_arguments
 from cnnlab.training import LOSSES, Recipe, create_optimizer, create_schedule, cross_entropy
 from cnnlab.training.augmentation import create_augmentation
 from cnnlab.training.mixing import create_mix
@@ -51,9 +51,10 @@ def own_parts(settings: Settings) -> set[str]:
 def resolve_recipe(named: Recipe, settings: Settings) -> Recipe:
     """The named recipe with the options that were asked for."""
     others = {"recipe", "augment", "dtype", *own_parts(settings) - {"schedule"}}
-    return named.override(
-        **{key: value for key, value in settings.items() if key not in others and not key.startswith(MODEL)}
-    )
+    keys = [key for key in settings if key not in others and not key.startswith(MODEL)]
+    for key in keys:
+        check_recipe_option(key)
+    return named.override(**{key: settings[key] for key in keys})
 
 
 def resolve(

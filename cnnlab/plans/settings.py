@@ -1,8 +1,10 @@
 """Settings as one flat dictionary, and the one way in which layers of them are merged."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
+from cnnlab import models
+from cnnlab.errors import UsageError, check_choice
 from cnnlab.training.recipe import BUDGETS, RECIPE_OPTIONS
 
 MODEL = "model option "
@@ -37,6 +39,20 @@ def from_keywords(values: Mapping[str, Any]) -> Settings:
         key if key in TRAINING_KEYS or key.startswith(MODEL) else MODEL + key: value
         for key, value in values.items()
     }
+
+
+def is_model_option(name: str) -> bool:
+    """Whether any network of the catalog has this option."""
+    return name == "width" or any(name in models.model_options(model) for model in models.list_models())
+
+
+def check_recipe_option(name: str, choices: Collection[str] = RECIPE_OPTIONS) -> None:
+    if name not in choices and is_model_option(name):
+        raise UsageError(
+            f"{name} is an option of the model, and not of the recipe. "
+            f"Give it as --model_option {name}=VALUE, or in `model_options`."
+        )
+    check_choice("recipe option", name, choices)
 
 
 def model_arguments(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,8 +7,6 @@ from cnnlab.report import notes
 if TYPE_CHECKING:
     from cnnlab.report.table import Table
 
-FEWEST_STEPS = 100
-
 
 def caption(table: Table) -> list[str]:
     rows = table.rows
@@ -31,9 +29,9 @@ def caption(table: Table) -> list[str]:
         sentences.append(f"Training is compared with that of {reference.label}: {', '.join(values)}.")
     if any(row.published for row in rows):
         sentences.append("Published errors come from their sources' own recipes and budgets.")
-    if any(0 < (row.fact("steps") or 0) < FEWEST_STEPS for row in rows):
+    if any(map(notes.is_short, rows)):
         sentences.append(
-            f"Runs of under {FEWEST_STEPS} steps say little: take more epochs or a smaller batch."
+            f"Runs of under {notes.FEWEST_STEPS} steps say little: take more epochs or a smaller batch."
         )
     return sentences
 
@@ -44,10 +42,11 @@ def _intervals(table: Table) -> list[str]:
         return []
     if count == 1:
         return [
-            f"The difference from {table.baseline} is in points. "
+            f"The difference from {table.baseline} is in points, and negative for fewer errors. "
             f"Its paired 95% interval covers {notes.usual_coverage(table)}."
         ]
     return [
-        f"Differences from {table.baseline} are in points, with paired intervals that are widened so that "
-        f"all {count:,} hold together at 95%. An interval covers {notes.usual_coverage(table)}."
+        f"Differences from {table.baseline} are in points, and negative for fewer errors. Their paired "
+        f"intervals are widened so that {'both' if count == 2 else f'all {count:,}'} hold together at 95%. "
+        f"An interval covers {notes.usual_coverage(table)}."
     ]

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from cnnlab.report.table import Table
 
 LONGEST_VALUE = 24
+FEWEST_STEPS = 100
 FULL_COVERAGE = "the seeds and the test images"
 
 
@@ -59,7 +60,14 @@ def _noise_notes(row: Row, baseline: Row, difference: Difference) -> list[str]:
         return []
     if difference.mean == 0 and (mistakes := paired_mistakes(row, baseline)) and np.array_equal(*mistakes):
         return [f"the very same mistakes as {baseline.label}"]
+    if difference.needs == "seeds" and (is_short(row) or is_short(baseline)):
+        return ["longer runs would help"]
     return [f"more {difference.needs} would help"]
+
+
+def is_short(row: Row) -> bool:
+    """Whether its runs end so early that their errors say little."""
+    return 0 < (row.fact("steps") or 0) < FEWEST_STEPS
 
 
 def coverage(difference: Difference) -> str:

@@ -39,7 +39,7 @@ class Table(Displayed):
         >>> longer = cnnlab.Entry("softmax", "longer", recipe_options={"steps": 8})
         >>> shorter = cnnlab.Entry("softmax", "shorter", recipe_options={"steps": 2})
         >>> table = cnnlab.compare([shorter, longer], seeds=2, verbose=False)
-        >>> table.baseline, table.difference(table["longer"]).pairs
+        >>> table.baseline, table.difference("longer").pairs
         ('shorter', 2)
     """
 
@@ -55,6 +55,8 @@ class Table(Displayed):
         object.__setattr__(self, "rows", tuple(rows))
 
     def __getitem__(self, label: str) -> Row:
+        if label not in self._by_label:
+            raise KeyError(f"There is no row {label!r}. The rows are: {', '.join(self._by_label)}.")
         return self._by_label[label]
 
     @functools.cached_property
@@ -75,17 +77,17 @@ class Table(Displayed):
         is_winner = self.ranked and self.rows[0].label == self.baseline
         return comparison.differences(self.rows, self[self.baseline], is_winner)
 
-    def difference(self, row: Row) -> Difference | None:
+    def difference(self, row: Row | str) -> Difference | None:
         """The row's test error minus the baseline's, in points.
 
         Args:
-            row: one of `rows`.
+            row: one of `rows`, or its label.
 
         Returns:
             Its `mean`, the interval from `low` to `high`, and the `verdict`. None for the baseline, and for
             a row that shares no scored seed with it.
         """
-        return self.differences.get(row.label)
+        return self.differences.get((self[row] if isinstance(row, str) else row).label)
 
     def notes(self, row: Row) -> list[str]:
         """The row's failures, and each way in which its training differs from the baseline's.

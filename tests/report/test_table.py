@@ -47,6 +47,17 @@ def test_unsteady_seeds_call_for_more_seeds():
     assert notes(BASELINE, row("b", 5, 8, 11)) == ["more seeds would help"]
 
 
+def test_very_short_runs_call_for_more_steps_first():
+    assert notes(BASELINE, row("b", 5, 8, 11, steps=29)) == ["longer runs would help"]
+
+
+def test_a_row_is_found_by_its_label():
+    found = table(BASELINE, row("b", 5, 5, 5))
+    assert found.difference("b").mean == pytest.approx(5 - 30.1 / 3)
+    with pytest.raises(KeyError, match="The rows are: a, b"):
+        found.difference("c")
+
+
 def test_identical_rows_are_said_to_be_so():
     twin = dataclasses.replace(BASELINE, label="b")
     assert (judged(BASELINE, twin), notes(BASELINE, twin)) == (

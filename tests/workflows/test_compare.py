@@ -1,5 +1,6 @@
 import csv
 import dataclasses
+import functools
 
 import flax.linen as nn
 import optax
@@ -71,3 +72,13 @@ def test_boosting_trains_later_members_on_fewer_images_for_as_many_steps():
     assert max(second["train_examples"], third["train_examples"]) < 400
     total = sum(run.classifier.logits(data.test.images) for run in boosted.runs)
     assert boosted.scores.top1_error == (total.argmax(-1) != data.test.labels).sum()
+
+
+def test_a_row_with_a_users_block_is_named_for_it():
+    mine = cnnlab.create_model("resnet20", block=functools.partial(cnnlab.models.SEBasicBlock, reduction=4))
+    assert cnnlab.Entry(mine).label == "resnet20 block=SEBasicBlock"
+
+
+def test_a_model_option_among_the_keywords_is_pointed_to_its_place():
+    with pytest.raises(cnnlab.UsageError, match=r"width is an option of the model.*`model_options`"):
+        cnnlab.compare(["resnet8"], tiny.dataset(), width=0.25)
