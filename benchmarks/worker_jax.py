@@ -16,6 +16,7 @@ from stock_resnet import StockResNet20
 
 import cnnlab
 from cnnlab.cli.process import keep_freed_memory
+from cnnlab.inference.packing import aligned_copy
 from cnnlab.ops.kernels import host
 from cnnlab.plans.fitting import create_loop
 from cnnlab.plans.rows import plan_rows
@@ -64,10 +65,9 @@ def random_variables(model: nn.Module, images: np.ndarray) -> dict:
     def draw(path: tuple, leaf: jax.ShapeDtypeStruct) -> np.ndarray:
         if path[-1].key != "kernel":
             return np.ones(leaf.shape, np.float32)
-        return (
-            np.random.default_rng(0).standard_normal(leaf.shape, np.float32)
-            / math.prod(leaf.shape[:-1]) ** 0.5
-        )
+        kernel = np.random.default_rng(0).standard_normal(leaf.shape, np.float32)
+        kernel /= math.prod(leaf.shape[:-1]) ** 0.5
+        return aligned_copy(kernel)
 
     return jax.tree.map_with_path(draw, jax.eval_shape(model.init, jax.random.key(0), images))
 

@@ -11,6 +11,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from cnnlab.errors import UsageError
+from cnnlab.inference.packing import aligned_copy
 from cnnlab.models import ResNet, SEResNet, describe
 from cnnlab.models.googlenet import MODULES
 from cnnlab.models.vgg import CONFIGURATIONS
@@ -122,7 +123,7 @@ def convert(
         tensor = read(name)
         if path in kernels:
             tensor = tensor.reshape(kernels[path]).transpose(2, 3, 1, 0)
-        variables[path] = np.ascontiguousarray(tensor, np.float32).reshape(targets[path].shape)
+        variables[path] = aligned_copy(tensor).reshape(targets[path].shape)
     return unflatten_dict(variables)
 
 

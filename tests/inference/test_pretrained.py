@@ -208,6 +208,12 @@ def test_half_precision_weights_with_another_head_load(tensors, tmp_path):
     assert_allclose(classifier.variables["params"]["head"]["bias"], tensors["fc.bias"][:3], rtol=0.01)
 
 
+def test_a_cpu_uses_loaded_weights_where_they_are(weights):
+    for array in jax.tree.leaves(load_pretrained(weights).variables):
+        assert array.flags.writeable
+        assert jax.device_put(array, jax.devices("cpu")[0]).unsafe_buffer_pointer() == array.ctypes.data
+
+
 def test_a_cut_off_or_foreign_file_is_refused(tmp_path):
     path = tmp_path / "w.safetensors"
     save_file({"encoder.weight": np.ones(100)}, path)
