@@ -56,9 +56,12 @@ def fit(
     loop, examine = ready_loop() if ready_loop else create_loop(plan, verbose)
     loop = dataclasses.replace(loop, checkpoint_every=checkpoint_every)
     if jax.process_count() == 1 and not seeds_are_batched():
+        is_new = any(isinstance(store, RunFolder) and not store.exists() for store in stores.values())
+        probes = plan.probes if is_new else {}
+        for probe in probes.values():  # They compile on other cores while Python writes the step.
+            probe.start_compiling()
         with loop.trainer.compiling():
-            if any(isinstance(store, RunFolder) and not store.exists() for store in stores.values()):
-                fingerprints.record(plan.probes)  # The probes keep their numbers for config.json.
+            fingerprints.record(probes)  # The probes keep their numbers for config.json.
     groups = math.ceil(len(waiting) / loop.trainer.seeds_at_once(plan.facts["multiply_adds"]))
     for group in np.array_split(waiting, groups):
         claimed = {seed: stores[seed] for seed in group.tolist()}
