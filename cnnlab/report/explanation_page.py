@@ -91,7 +91,7 @@ def _errors(errors: Errors, names: Sequence[str]) -> dict[str, Any]:
         "classes": Grid(("Index", "Class", "Images", "Recall %", "Error %"), classes),
         "has_few_classes": len(classes) <= charts.MOST_NAMED,
         "reliability": _drawn(charts.reliability_figure(errors.reliability)),
-        "mistakes": pictures.mistake_tiles(errors.mistakes, errors.images, errors.names, names),
+        "mistakes": pictures.mistake_tiles(errors.mistakes, errors.images, names, errors.names),
     }
 
 

@@ -80,13 +80,16 @@ def feature_map_tiles(maps: Mapping[str, np.ndarray]) -> list[Tile]:
 
 
 def mistake_tiles(
-    mistakes: Mistakes, images: Sequence[np.ndarray], names: Sequence[str], classes: Sequence[str]
+    mistakes: Mistakes, images: Sequence[np.ndarray], class_names: Sequence[str], names: Sequence[str] = ()
 ) -> list[Tile]:
-    """`images` and their `names` are those at the mistakes' positions."""
-    return [
-        image_tile(pixels, f"{classes[label]}\nread as {classes[read]} ({probability:.1%})\n{name}")
-        for pixels, name, _, label, read, probability in zip(images, names, *mistakes, strict=True)
+    """`images` are those at the mistakes' positions. Their `names`, if given, end the captions."""
+    captions = [
+        f"{class_names[label]}\nread as {class_names[read]} ({probability:.1%})"
+        for _, label, read, probability in zip(*mistakes, strict=True)
     ]
+    if names:
+        captions = [f"{caption}\n{name}" for caption, name in zip(captions, names, strict=True)]
+    return list(map(image_tile, images, captions, strict=True))
 
 
 def morph_tiles(morph: Morph, class_names: Sequence[str], count: int = 4) -> list[Tile]:
