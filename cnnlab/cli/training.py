@@ -44,7 +44,7 @@ def compare_flags(values: FlagValues) -> None:
     )
     sweep = "key=a,b,c: a row for each value of a recipe or model option, ranked by validation error"
     flags.DEFINE_multi_string("sweep", None, sweep, values)
-    tune = "key=a,b,c: each row takes the value with its lowest validation error"
+    tune = "key=a,b,c: each row takes the value with its lowest validation error; or learning_rate=auto|quick"
     flags.DEFINE_multi_string("tune", None, tune, values)
     groups.define_comparison_flags(values)
 

@@ -22,6 +22,8 @@ from cnnlab.training.mixing import Mix
 from cnnlab.training.step import Augment
 from cnnlab.training.transfer import Transfer
 
+type CreateOptimizer = Callable[[Recipe, int, Any], optax.GradientTransformation]
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Plan:
@@ -35,7 +37,8 @@ class Plan:
         first_state: the compiled function from a seed to that module's first weights.
         transfer: the pretrained weights from which the network starts, if any.
         idle: the fields of the recipe that have no effect, each with the reason.
-        optimizer_at: gives the optimiser for a learning rate. A finished one keeps the rate that it has.
+        create_optimizer: takes a recipe, a run's steps and a learning rate. A finished optimiser of the
+            user's keeps the rate that it has.
         own: which of "model", "optimizer", "loss" and "augment" are the user's code.
         temperature, prior: see `Classifier`.
         facts: what a table says of the network, whatever its training gives.
@@ -59,7 +62,7 @@ class Plan:
     recipe: Recipe
     idle: Mapping[str, str]
     steps: int
-    optimizer_at: Callable[[Any], optax.GradientTransformation]
+    create_optimizer: CreateOptimizer
     loss: Loss
     augment: Augment
     mix: Mix | None
@@ -70,6 +73,9 @@ class Plan:
     origin: Mapping[str, Any]
     pinned: frozenset[str] = frozenset()
     tuned: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    def optimizer_at(self, rate: Any) -> optax.GradientTransformation:
+        return self.create_optimizer(self.recipe, self.steps, rate)
 
     @functools.cached_property
     def optimizer(self) -> optax.GradientTransformation:
@@ -82,8 +88,20 @@ class Plan:
         return plan
 
     def at_rate(self, rate: float) -> Self:
-        """The same plan with another learning rate. It keeps what has been traced of the network."""
-        plan = dataclasses.replace(self, recipe=self.recipe.override(learning_rate=rate))
+        """The same plan with another learning rate."""
+        return self._rescheduled(self.recipe.override(learning_rate=rate), self.steps)
+
+    def shortened(self, steps: int) -> Self:
+        """The same plan with at most so many steps, into which the whole schedule is fitted."""
+        if steps >= self.steps:
+            return self
+        budget = self.recipe.budget
+        length = getattr(self.recipe, budget) * steps / self.steps
+        return self._rescheduled(self.recipe.override(**{budget: length}), steps)
+
+    def _rescheduled(self, recipe: Recipe, steps: int) -> Self:
+        """It keeps what has been traced of the network."""
+        plan = dataclasses.replace(self, recipe=recipe, steps=steps)
         vars(plan)["_network_probes"] = self._network_probes
         return plan
 

@@ -1,4 +1,4 @@
-"""The search behind `--tune learning_rate=auto`, which needs no list of candidates."""
+"""The search behind `--tune learning_rate=auto` and `=quick`, which needs no list of candidates."""
 
 import dataclasses
 import functools
@@ -19,26 +19,30 @@ from cnnlab.training.loop import Loop
 TUNING_SEED = 1000  # No table reports this seed, so none is favoured by the choice of a rate.
 RATE_FACTOR = 3
 MOST_RATES = 10
+TRIAL_SHARES = {"auto": 1.0, "quick": 0.2}  # The length of a trial, as a share of the row's budget.
+FEWEST_TRIAL_STEPS = 250  # The best rate of a shorter trial says too little of a longer run's.
 
 type Outcome = tuple[float, float]  # The validation error and loss. Nothing from the test split takes part.
 
 
-def asks_for_search(tune: Values | None, sweep: Values | None) -> bool:
-    """Whether `tune` is {"learning_rate": "auto"}."""
-    rates = (tune or {}).get("learning_rate")
-    if not isinstance(rates, str | list | tuple) or rates not in ("auto", ["auto"], ("auto",)):
-        return False
-    if len(tune or {}) > 1 or "learning_rate" in (sweep or {}):
-        raise UsageError("learning_rate=auto goes with no other tuned option, and no sweep of the rate.")
-    return True
+def trial_share(tune: Values | None, sweep: Values | None) -> float | None:
+    """That of the search which `tune` names, or None if it names none."""
+    match (tune or {}).get("learning_rate"):
+        case str(name) | [str(name)] if name in TRIAL_SHARES:
+            if len(tune or {}) > 1 or "learning_rate" in (sweep or {}):
+                raise UsageError(
+                    f"learning_rate={name} goes with no other tuned option, and no sweep of the rate."
+                )
+            return TRIAL_SHARES[name]
+    return None
 
 
 def with_best_rates(
-    rows: Rows, store_for: Callable[[Plan], Store], checkpoint_every: int | None, verbose: bool
+    rows: Rows, share: float, store_for: Callable[[Plan], Store], checkpoint_every: int | None, verbose: bool
 ) -> tuple[Rows, dict[str, Any]]:
     """The rows at their best rates, and by label what was tried. A row with a rate of its own keeps it.
 
-    `store_for` gives the place for a trial's run of `TUNING_SEED`.
+    A trial has `share` of its row's steps. `store_for` gives the place for its run of `TUNING_SEED`.
     """
     searched = {
         label: plans[0]
@@ -49,10 +53,12 @@ def with_best_rates(
         raise UsageError("Every row has a learning_rate of its own, so none can be tuned.")
     tuned, choices = dict(rows), {}
     for label, plan in searched.items():
+        trial = plan.shortened(max(math.ceil(share * plan.steps), FEWEST_TRIAL_STEPS))
         try:
             with blaming(label):
-                best, choice = _at_best_rate(plan, store_for, checkpoint_every, verbose)
-            tuned[label], choices[label] = [best], {"learning_rate": choice}
+                choice = _choose_rate(trial, store_for, checkpoint_every, verbose)
+            tuned[label] = [plan.at_rate(choice["value"])]
+            choices[label] = {"learning_rate": choice | {"trial_share": trial.steps / plan.steps}}
         except ModelError as error:
             if jax.process_count() > 1:
                 raise  # The hosts would no longer be at the same row.
@@ -61,10 +67,10 @@ def with_best_rates(
     return tuned, choices
 
 
-def _at_best_rate(
+def _choose_rate(
     plan: Plan, store_for: Callable[[Plan], Store], checkpoint_every: int | None, verbose: bool
-) -> tuple[Plan, dict[str, Any]]:
-    """The plan at the rate with the lowest validation error, and the record of that choice."""
+) -> dict[str, Any]:
+    """The record of a search. Its "value" is the rate with the lowest validation error."""
     first_loop = functools.cache(functools.partial(create_loop, plan, verbose))
 
     def loop_at(rate: float) -> tuple[Loop, Examine]:
@@ -90,8 +96,7 @@ def _at_best_rate(
     tried = search_rate(attempt, plan.recipe.learning_rate)
     best = min(tried, key=tried.__getitem__)
     errors = [error if math.isfinite(error) else None for error, _ in tried.values()]
-    choice = {"value": best, "values": list(tried), "validation_errors": errors, "seed": TUNING_SEED}
-    return plan.at_rate(best), choice
+    return {"value": best, "values": list(tried), "validation_errors": errors, "seed": TUNING_SEED}
 
 
 def search_rate(attempt: Callable[[float], Outcome], first: float) -> dict[float, Outcome]:

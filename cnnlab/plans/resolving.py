@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -19,7 +19,7 @@ from cnnlab.models.softmax import without_softmax
 from cnnlab.models.tracing import trace
 from cnnlab.plans import checks, networks, pretraining
 from cnnlab.plans.idle import idle_fields, idle_for_network
-from cnnlab.plans.plan import Plan
+from cnnlab.plans.plan import CreateOptimizer, Plan
 from cnnlab.plans.settings import MODEL, Settings, check_recipe_option, model_arguments
 from cnnlab.training import LOSSES, Recipe, create_optimizer, create_schedule, cross_entropy
 from cnnlab.training.augmentation import create_augmentation
@@ -120,11 +120,10 @@ def resolve(
     own -= {"schedule", *idle}
 
     steps = recipe.total_steps(len(dataset.train), counts.multiply_adds)
-    optimizer_at = _optimizer_at(recipe, steps, settings["optimizer"] if "optimizer" in own else None)
+    create = _with_own_optimizer(settings["optimizer"]) if "optimizer" in own else create_optimizer
     if "optimizer" in own:
-        checks.check_optimizer(
-            label, optimizer_at(recipe.learning_rate), start.eval_shape(np.uint32(0)).params
-        )
+        optimizer = create(recipe, steps, recipe.learning_rate)
+        checks.check_optimizer(label, optimizer, start.eval_shape(np.uint32(0)).params)
     loss, temperature, prior = settings["loss"] if "loss" in own else LOSSES[recipe.loss], 1.0, None
     if loss is cross_entropy and "loss" not in own:
         temperature, prior = networks.temperature_of(network), _prior(dataset, recipe, stored)
@@ -152,7 +151,7 @@ def resolve(
         recipe=recipe,
         idle=idle,
         steps=steps,
-        optimizer_at=optimizer_at,
+        create_optimizer=create,
         loss=loss,
         augment=create_augmentation(recipe, dataset.train, preprocessing, settings.get("augment")),
         mix=None if "mixup" in idle else create_mix(recipe.mixup, recipe.cutmix),
@@ -233,18 +232,15 @@ def _preprocessing(
     return Preprocessing.for_dataset(dataset, recipe.scaling, recipe.image_size), recipe
 
 
-def _optimizer_at(recipe: Recipe, steps: int, own: Any) -> Callable[[Any], optax.GradientTransformation]:
-    if own is None:
-        return functools.partial(create_optimizer, recipe, steps)
-
-    def optimizer_at(rate: float) -> optax.GradientTransformation:
+def _with_own_optimizer(own: Any) -> CreateOptimizer:
+    def create(recipe: Recipe, steps: int, rate: float) -> optax.GradientTransformation:
         optimizer = own if is_optimizer(own) else own(create_schedule(recipe, steps, rate))
         if not is_optimizer(optimizer):
             kind = type(optimizer).__name__
             raise UsageError(f"The optimiser's function gives a {kind}, and no optax transformation.")
         return on_plain_weights(optimizer)
 
-    return functools.cache(optimizer_at)
+    return functools.cache(create)
 
 
 def _prior(dataset: Dataset, recipe: Recipe, stored: Mapping[str, Any] | None) -> tuple[float, ...] | None:

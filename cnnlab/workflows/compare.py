@@ -23,7 +23,7 @@ from cnnlab.plans.manifest import create_manifest, plans_by_folder, tuned_choice
 from cnnlab.plans.matching import find_run_folder
 from cnnlab.plans.placing import folder_for_rates, open_comparison_folder
 from cnnlab.plans.plan import Plan
-from cnnlab.plans.rates import TUNING_SEED, asks_for_search, with_best_rates
+from cnnlab.plans.rates import TUNING_SEED, trial_share, with_best_rates
 from cnnlab.plans.rows import Values, plan_rows
 from cnnlab.records import RunFolder, RunInMemory, Store
 from cnnlab.records.comparison_folder import write_manifest
@@ -83,6 +83,7 @@ def compare(
             row for each combination, and the rows are ranked by validation error.
         tune: such values too, of which each row takes those with its lowest validation error.
             {"learning_rate": "auto"} moves each rate by factors of 3, until both neighbours are worse.
+            "quick" does so in runs of a fifth of the length.
         recipe: as for `train`.
         model_options: as for `train`.
         optimizer: as for `train`.
@@ -116,16 +117,16 @@ def compare(
     asked = Entry(
         "all", "", model_options or {}, recipe, recipe_options | {"dtype": dtype}, optimizer, loss, augment
     )
-    searches_rates = asks_for_search(tune, sweep)
+    share = trial_share(tune, sweep)
     rows, baseline, dataset = plan_rows(
-        entries, asked, load(data, data_dir, data_options), sweep, None if searches_rates else tune, baseline
+        entries, asked, load(data, data_dir, data_options), sweep, None if share else tune, baseline
     )
     manifest = create_manifest(rows, baseline, dataset, seeds, sweep or {}, is_tuned=bool(tune))
     if verbose:
         announce(dataset, list(plans_by_folder(manifest, rows).values()))
 
     with contextlib.ExitStack() as held, kept_if_interrupted() as in_memory:
-        if searches_rates:
+        if share:
             rates_dir = on_writer(
                 lambda: folder_for_rates(workdir, runs_dir, plans_by_folder(manifest, rows), dataset)
             )
@@ -135,7 +136,7 @@ def compare(
                     return in_memory(f"compare/{trial.digest()}/{TUNING_SEED}")
                 return RunFolder(on_writer(lambda: find_run_folder(trial, TUNING_SEED, rates_dir)))
 
-            rows, choices = with_best_rates(rows, trial_store, checkpoint_every, verbose)
+            rows, choices = with_best_rates(rows, share, trial_store, checkpoint_every, verbose)
             manifest = create_manifest(
                 rows, baseline, dataset, seeds, sweep or {}, is_tuned=True, choices=choices
             )
@@ -173,7 +174,7 @@ def compare(
             listed |= {
                 "folder": listed["candidates"][best],
                 "failure": tried[best].failure,
-                "tuned": listed["tuned"] if searches_rates else tuned_choice(candidates, best),
+                "tuned": listed["tuned"] if share else tuned_choice(candidates, best),
             }
             finished.append(dataclasses.replace(tried[best], label=listed["label"], tuned=listed["tuned"]))
         table = Table(
