@@ -83,7 +83,7 @@ def compare(
             row for each combination, and the rows are ranked by validation error.
         tune: such values too, of which each row takes those with its lowest validation error.
             {"learning_rate": "auto"} moves each rate by factors of 3, until both neighbours are worse.
-            "quick" does so in runs of a fifth of the length.
+            "quick" does so in trials of a fifth of the steps, but of at least 250.
         recipe: as for `train`.
         model_options: as for `train`.
         optimizer: as for `train`.

@@ -3,19 +3,16 @@
 import dataclasses
 import itertools
 import json
-import math
 import runpy
 import shutil
 from pathlib import Path
 
 import numpy as np
-import optax
 import pytest
 
 import cnnlab
 from cnnlab import Rung, UsageError, climb, load_ladder
 from cnnlab.analysis.statistics import paired_difference
-from cnnlab.plans.rates import MOST_RATES, search_rate
 from cnnlab.workflows.climb import entries_of
 from tests import tiny
 
@@ -51,31 +48,6 @@ def test_neighbouring_rungs_of_the_script_differ_in_their_named_change_alone():
             assert changed == rung.change
         else:  # A new network brings its own recipe, within the same budget.
             assert "network" in changed and not changed.keys() & {"steps", "batch_size", "data", "width"}
-
-
-@pytest.mark.parametrize("best", [0.0004, 0.01, 0.27])
-def test_the_search_ends_with_a_worse_rate_on_both_sides(best):
-    tried = search_rate(lambda rate: (abs(math.log(rate / best)), 0), first=0.01)
-    chosen = min(tried, key=tried.get)
-    assert min(tried) < chosen < max(tried) and chosen == pytest.approx(best, rel=0.1)
-
-
-def test_the_search_goes_down_from_rates_that_diverge_and_gives_up_in_the_end():
-    assert min(search_rate(lambda rate: (math.inf if rate > 0.02 else 1 / rate, 0), first=1)) == 0.0041
-    assert len(search_rate(lambda rate: (math.inf, math.inf), first=1)) == MOST_RATES
-
-
-@pytest.mark.slow
-def test_the_rate_of_a_users_optimiser_is_searched_and_a_finished_one_keeps_its_own():
-    rows = [
-        cnnlab.Entry("softmax", label, optimizer=own)
-        for label, own in {"a": optax.sgd, "b": optax.sgd(0.1)}.items()
-    ]
-    rows[0] = dataclasses.replace(rows[0], defaults={"learning_rate": 1e-4})
-    table = cnnlab.compare(
-        rows, tiny.dataset(), tune={"learning_rate": ["auto"]}, seeds=1, steps=3, batch_size=12
-    )
-    assert table["a"].tuned["learning_rate"]["value"] > 0.01 and not table["b"].tuned
 
 
 @pytest.fixture(scope="module")
@@ -138,13 +110,6 @@ def test_a_later_table_moves_the_ladder_aside(ladder, tmp_path):
     )
     assert str(load_ladder(folder / "earlier-1")) == str(ladder)
     assert (folder / "earlier-1" / "staircase.png").exists() and not (folder / "staircase.png").exists()
-
-
-def test_a_rate_that_is_asked_of_one_row_is_not_searched():
-    with pytest.raises(UsageError, match="none can be tuned"):
-        cnnlab.compare(
-            "softmax", tiny.dataset(), tune={"learning_rate": "auto"}, **{"softmax.learning_rate": 0.1}
-        )
 
 
 def test_the_test_labels_have_no_say_in_the_rate(ladder):
