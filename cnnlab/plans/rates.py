@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -70,7 +70,9 @@ def with_best_rates(
 def _choose_rate(
     plan: Plan, store_for: Callable[[Plan], Store], checkpoint_every: int | None, verbose: bool
 ) -> dict[str, Any]:
-    """The record of a search. Its "value" is the rate with the lowest validation error."""
+    """The record of a search. Its "value" is the best rate."""
+    assert plan.dataset.validation is not None
+    images = len(plan.dataset.validation)
     first_loop = functools.cache(functools.partial(create_loop, plan, verbose))
 
     def loop_at(rate: float) -> tuple[Loop, Examine]:
@@ -93,16 +95,31 @@ def _choose_rate(
             (math.inf, math.inf) if has_diverged else (result["validation_error"], result["validation_loss"])
         )
 
-    tried = search_rate(attempt, plan.recipe.learning_rate)
-    best = min(tried, key=tried.__getitem__)
+    tried = search_rate(attempt, plan.recipe.learning_rate, images)
+    best = best_of(tried, images)
     errors = [error if math.isfinite(error) else None for error, _ in tried.values()]
     return {"value": best, "values": list(tried), "validation_errors": errors, "seed": TUNING_SEED}
 
 
-def search_rate(attempt: Callable[[float], Outcome], first: float) -> dict[float, Outcome]:
+def best_of[Rate: float](tried: Mapping[Rate, Outcome], images: int) -> Rate:
+    """The lowest loss, among the errors that lie within a standard error of the lowest on so many images.
+
+    By the error alone, a few images would decide between rates whose losses are far apart.
+
+    >>> tried = {0.1: (17.5, 1.6), 0.3: (18.0, 0.9)}
+    >>> best_of(tried, images=400), best_of(tried, images=40_000)
+    (0.3, 0.1)
+    """
+    lowest = min(error for error, _ in tried.values())
+    noise = math.sqrt(lowest * (100 - lowest) / images) if math.isfinite(lowest) else 0
+    losses = {rate: loss for rate, (error, loss) in sorted(tried.items()) if error <= lowest + noise}
+    return min(losses, key=losses.__getitem__)
+
+
+def search_rate(attempt: Callable[[float], Outcome], first: float, images: int) -> dict[float, Outcome]:
     """Moves the rate by factors of three until both neighbours are worse. Gives all that were tried, rising.
 
-    >>> list(search_rate(lambda rate: (abs(rate - 1), 0), first=0.1))
+    >>> list(search_rate(lambda rate: (5, abs(rate - 1)), first=0.1, images=400))
     [0.033, 0.1, 0.3, 0.9, 2.7]
     """
 
@@ -111,7 +128,7 @@ def search_rate(attempt: Callable[[float], Outcome], first: float) -> dict[float
 
     tried = {power: attempt(rate(power)) for power in (0, -1)}
     while len(tried) < MOST_RATES:
-        best = min(sorted(tried), key=tried.__getitem__)
+        best = best_of(tried, images)
         if min(tried) < best < max(tried):
             break
         beyond = best - 1 if best == min(tried) else best + 1

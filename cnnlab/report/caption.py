@@ -22,7 +22,7 @@ def caption(table: Table) -> list[str]:
     if choices := [choice for row in rows for choice in row.tuned.values()]:
         share = min(choice.get("trial_share", 1) for choice in choices)
         trials = f", in trials as short as {share:.0%} of a run" if share < 1 else ""
-        sentences.append(f"Tuned values were chosen by validation error{trials}.")
+        sentences.append(f"Tuned values were chosen on validation data{trials}.")
     if any(row.fact("prior_corrected") for row in rows):
         sentences.append(
             "Predictions are corrected for the prior: the classes' shares in training are divided out."

@@ -158,7 +158,7 @@ class Ladder(Displayed):
         return (
             f"Top-1 error on the {first.fact('test_examples'):,} test images of {self.table.dataset}, over "
             f"{counted(len(first.results), 'seed')}. A gain is in points over the rung before, with paired "
-            "intervals that all hold together at 95%. Each rate was chosen by the validation error of one "
+            "intervals that all hold together at 95%. Each rate was chosen on validation data, with one "
             "further seed."
         )
 

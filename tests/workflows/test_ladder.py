@@ -60,8 +60,7 @@ def test_the_runs_differ_in_the_change_and_the_tuned_rate(ladder):
     assert {key for key in above if above[key] != below[key]} - {"learning_rate"} == {"label_smoothing"}
     for row in ladder.table.rows:
         choice = row.tuned["learning_rate"]
-        errors = dict(zip(choice["values"], choice["validation_errors"], strict=True))
-        assert errors[row.recipe["learning_rate"]] == min(errors.values())
+        assert min(choice["values"]) < row.recipe["learning_rate"] == choice["value"] < max(choice["values"])
 
 
 def test_a_searched_rate_trains_as_a_run_at_that_rate_does(ladder):

@@ -9,20 +9,32 @@ import pytest
 
 import cnnlab
 from cnnlab import UsageError
-from cnnlab.plans.rates import MOST_RATES, search_rate
+from cnnlab.plans.rates import MOST_RATES, best_of, search_rate
 from tests import tiny
 
 
 @pytest.mark.parametrize("best", [0.0004, 0.01, 0.27])
 def test_the_search_ends_with_a_worse_rate_on_both_sides(best):
-    tried = search_rate(lambda rate: (abs(math.log(rate / best)), 0), first=0.01)
+    tried = search_rate(lambda rate: (abs(math.log(rate / best)),) * 2, first=0.01, images=400)
     chosen = min(tried, key=tried.get)
     assert min(tried) < chosen < max(tried) and chosen == pytest.approx(best, rel=0.1)
 
 
+def test_a_few_validation_images_neither_end_the_search_nor_choose_the_rate():
+    errors = {0.1: 31.5, 0.3: 17.75, 0.9: 18.25, 2.7: 14.0, 8.1: 13.5, 24: 13.25}
+    losses = {0.1: 2.04, 0.3: 1.59, 0.9: 0.88, 2.7: 0.49, 8.1: 0.47, 24: 1.0}
+    tried = search_rate(lambda rate: (errors[rate], losses[rate]), first=0.9, images=400)
+    assert best_of(tried, images=400) == 8.1
+
+
+def test_a_clearly_lower_error_beats_a_lower_loss():
+    assert best_of({0.1: (10.0, 0.9), 0.3: (12.0, 0.4)}, images=400) == 0.1
+
+
 def test_the_search_goes_down_from_rates_that_diverge_and_gives_up_in_the_end():
-    assert min(search_rate(lambda rate: (math.inf if rate > 0.02 else 1 / rate, 0), first=1)) == 0.0041
-    assert len(search_rate(lambda rate: (math.inf, math.inf), first=1)) == MOST_RATES
+    tried = search_rate(lambda rate: (math.inf if rate > 0.02 else 0.1 / rate,) * 2, first=1, images=400)
+    assert min(tried) == 0.0041
+    assert len(search_rate(lambda rate: (math.inf, math.inf), first=1, images=400)) == MOST_RATES
 
 
 @pytest.mark.slow
