@@ -50,7 +50,7 @@ def comparison(folder: Path) -> cnnlab.Grid:
 
 def headline(folder: Path) -> cnnlab.Grid:
     grid = cnnlab.load_comparison(folder).grid
-    kept = "Model", "Test error %", "Year", "Width", "Depth", "Parameters"
+    kept = "Model", "Test error %", "Year", "Depth", "Parameters", "Multiply-adds", "Epochs"
     return dataclasses.replace(grid.without(*set(grid.header).difference(kept)), caption="")
 
 
