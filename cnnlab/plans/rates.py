@@ -26,7 +26,7 @@ type Outcome = tuple[float, float]  # The validation error and loss. Nothing fro
 
 
 def trial_share(tune: Values | None, sweep: Values | None) -> float | None:
-    """That of the search which `tune` names, or None if it names none."""
+    """The share of a run that each trial takes, or None if `tune` asks for no search."""
     match (tune or {}).get("learning_rate"):
         case str(name) | [str(name)] if name in TRIAL_SHARES:
             if len(tune or {}) > 1 or "learning_rate" in (sweep or {}):
