@@ -1,7 +1,7 @@
 """What did each idea buy? From softmax to airbench94, one change at a time.
 
 python experiments/ladder.py                              # 4,000 digits, a quarter of the width
-python experiments/ladder.py --dataset=cifar10
+python experiments/ladder.py --dataset=cifar10 --epochs=2 --batch_size=64 --tune_rates=quick
 
 To add an idea, give `Climber` a field for it if it is no recipe option, and put a `Rung` in the list.
 """
@@ -97,10 +97,11 @@ def main() -> None:
         size = {"model_options": {"width": 0.25}, "epochs": 3, "batch_size": 64}
     arguments = cli.comparison_arguments(flags.FLAGS, **size)
     data = cli.load_data(arguments)
-    ladder = cnnlab.climb(rungs(data), data, **arguments)
+    ladder = cnnlab.climb(rungs(data), data, tune_rates=flags.FLAGS.tune_rates, **arguments)
     print(f"\n{ladder}\nThe picture is {ladder.table.workdir}/staircase.png")
 
 
 if __name__ == "__main__":
     cli.define_comparison_flags(flags.FLAGS, seeds=5)
+    flags.DEFINE_enum("tune_rates", "auto", ["auto", "quick"], "The search for each rung's rate.")
     cli.run(main)

@@ -10,6 +10,7 @@ from cnnlab.devices import on_writer
 from cnnlab.errors import ModelError, UsageError
 from cnnlab.files import Location
 from cnnlab.plans.entries import Entry, Model
+from cnnlab.plans.rates import TRIAL_SHARES
 from cnnlab.plans.rows import plan_rows
 from cnnlab.plans.settings import MODEL, from_keywords, merged, of_model
 from cnnlab.records.formats import read_record, write_record
@@ -44,7 +45,13 @@ class Rung:
     rate: float | None = None
 
 
-def climb(rungs: Sequence[Rung], data: Location | Dataset = "mnist_5k", **arguments: Any) -> Ladder:
+def climb(
+    rungs: Sequence[Rung],
+    data: Location | Dataset = "mnist_5k",
+    *,
+    tune_rates: str = "auto",
+    **arguments: Any,
+) -> Ladder:
     """Tunes each rung's learning rate on validation data, trains it, and measures what it gained.
 
     A folder gets the ladder's table and its staircase, beside all that `compare` writes.
@@ -52,6 +59,7 @@ def climb(rungs: Sequence[Rung], data: Location | Dataset = "mnist_5k", **argume
     Args:
         rungs: from the bottom up.
         data: a `Dataset`, or what `load_dataset` takes.
+        tune_rates: the search for each rate: "auto" in whole runs, or "quick" in shorter trials.
         **arguments: those of `compare`, such as seeds, epochs or workdir. Settings apply to all rungs.
 
     Example:
@@ -59,6 +67,8 @@ def climb(rungs: Sequence[Rung], data: Location | Dataset = "mnist_5k", **argume
         >>> climb([linear], seeds=1, steps=1, verbose=False)
         <Ladder of 1 rung on mnist_5k>
     """
+    if tune_rates not in TRIAL_SHARES:
+        raise UsageError(f"tune_rates is {' or '.join(TRIAL_SHARES)}, not {tune_rates!r}.")
     given = {key: value for key, value in arguments.items() if value is not None}
     if fixed := given.keys() & {"learning_rate", "tune", "sweep", "baseline"}:
         raise UsageError(
@@ -68,7 +78,7 @@ def climb(rungs: Sequence[Rung], data: Location | Dataset = "mnist_5k", **argume
         raise UsageError("A ladder takes no recipe for all rungs. Give it in the change of the first.")
     data = load(data, given.pop("data_dir", None), given.pop("data_options", None))
     entries = entries_of(rungs, data, given.keys() | of_model(given.get("model_options", {})).keys())
-    table = compare(entries, data, tune={"learning_rate": "auto"}, **given)
+    table = compare(entries, data, tune={"learning_rate": tune_rates}, **given)
     records = [{"name": rung.name, "year": rung.year, "paper": rung.paper} for rung in rungs]
     ladder = Ladder(table, tuple(records))
     if folder := table.workdir:
