@@ -19,10 +19,8 @@ def caption(table: Table) -> list[str]:
     sentences += _intervals(table)
     if table.ranked:
         sentences.append("Rows are ranked by validation error.")
-    if choices := [choice for row in rows for choice in row.tuned.values()]:
-        share = min(choice.get("trial_share", 1) for choice in choices)
-        trials = f", in trials as short as {share:.0%} of a run" if share < 1 else ""
-        sentences.append(f"Tuned values were chosen on validation data{trials}.")
+    if any(row.tuned for row in rows):
+        sentences.append(f"Tuned values were chosen on validation data{short_trials(table)}.")
     if any(row.fact("prior_corrected") for row in rows):
         sentences.append(
             "Predictions are corrected for the prior: the classes' shares in training are divided out."
@@ -36,6 +34,13 @@ def caption(table: Table) -> list[str]:
             f"Runs of under {notes.FEWEST_STEPS} steps say little: take more epochs or a smaller batch."
         )
     return sentences
+
+
+def short_trials(table: Table) -> str:
+    """The clause that says how short the trials of a search were. Trials of full length need none."""
+    choices = [choice for row in table.rows for choice in row.tuned.values()]
+    share = min((choice.get("trial_share", 1) for choice in choices), default=1)
+    return f", in trials as short as {share:.0%} of a run" if share < 1 else ""
 
 
 def _intervals(table: Table) -> list[str]:

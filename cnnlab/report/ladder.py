@@ -14,6 +14,7 @@ from cnnlab.console import abbreviate, counted
 from cnnlab.display import Displayed
 from cnnlab.files import Location
 from cnnlab.report import canvas
+from cnnlab.report.caption import short_trials
 from cnnlab.report.grid import Grid
 from cnnlab.report.table import Table
 from cnnlab.report.tables import format_estimate, format_interval
@@ -159,7 +160,7 @@ class Ladder(Displayed):
             f"Top-1 error on the {first.fact('test_examples'):,} test images of {self.table.dataset}, over "
             f"{counted(len(first.results), 'seed')}. A gain is in points over the rung before, with paired "
             "intervals that all hold together at 95%. Each rate was chosen on validation data, with one "
-            "further seed."
+            f"further seed{short_trials(self.table)}."
         )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from cnnlab.data import Dataset
 from cnnlab.devices import on_writer
-from cnnlab.errors import ModelError, UsageError
+from cnnlab.errors import ModelError, UsageError, check_choice
 from cnnlab.files import Location
 from cnnlab.plans.entries import Entry, Model
 from cnnlab.plans.rates import TRIAL_SHARES
@@ -67,8 +67,7 @@ def climb(
         >>> climb([linear], seeds=1, steps=1, verbose=False)
         <Ladder of 1 rung on mnist_5k>
     """
-    if tune_rates not in TRIAL_SHARES:
-        raise UsageError(f"tune_rates is {' or '.join(TRIAL_SHARES)}, not {tune_rates!r}.")
+    check_choice("tune_rates", tune_rates, TRIAL_SHARES)
     given = {key: value for key, value in arguments.items() if value is not None}
     if fixed := given.keys() & {"learning_rate", "tune", "sweep", "baseline"}:
         raise UsageError(

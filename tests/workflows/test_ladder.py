@@ -72,6 +72,13 @@ def test_a_searched_rate_trains_as_a_run_at_that_rate_does(ladder):
     assert losses[rate] == run.result["validation_loss"] and len(set(losses.values())) > 2
 
 
+def test_a_quick_search_has_short_trials_and_the_caption_says_so(ladder, tmp_path):
+    long = dataclasses.replace(LINEAR, change=LINEAR.change | {"steps": 500})
+    quick = climb([long], tiny.dataset(), tune_rates="quick", seeds=1, workdir=tmp_path)
+    assert {json.loads(path.read_text())["steps"] for path in tmp_path.glob("rates/*/result.json")} == {250}
+    assert "as short as 50% of a run" in quick.grid.caption and "as short as" not in ladder.grid.caption
+
+
 def test_a_gain_is_the_paired_fall_of_the_error(ladder):
     below, above = (np.stack(ladder.table[rung.name].mistakes) for rung in (LINEAR, SMOOTH))
     assert ladder.gains[SMOOTH.name][:3] == pytest.approx(paired_difference(below, above)[:3])
@@ -123,6 +130,7 @@ def test_the_test_labels_have_no_say_in_the_rate(ladder):
         ([SMOOTH], {}, "first rung"),
         ([LINEAR, SMOOTH, SMOOTH], {}, "name of its own"),
         ([LINEAR], {"learning_rate": 0.1}, "takes no learning_rate"),
+        ([LINEAR], {"tune_rates": "fast"}, "tune_rates"),
         ([LINEAR], {"validation_size": 0}, "validation error"),
         ([dataclasses.replace(LINEAR, change={"widht": 2})], {}, "widht"),
         ([LINEAR, Rung("Again", 2000, "", {"batch_size": 12})], {}, "changes nothing"),
