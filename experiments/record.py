@@ -114,7 +114,8 @@ def main() -> None:
         files.write_text(page, filled(page.read_text(encoding="utf-8")))
     figure = learning_curves(cnnlab.load_comparison(RESULTS / DRAWN))
     (ROOT / "docs" / f"{DRAWN}.png").write_bytes(png(figure))
-    (ROOT / "docs" / "staircase.png").write_bytes(png(cnnlab.load_ladder(RESULTS / "ladder").staircase()))
+    staircase = cnnlab.load_ladder(RESULTS / "ladder_cifar10").staircase()
+    (ROOT / "docs" / "staircase.png").write_bytes(png(staircase))
 
 
 if __name__ == "__main__":

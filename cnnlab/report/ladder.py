@@ -114,7 +114,7 @@ class Ladder(Displayed):
         axes.set(xlim=(-0.5, len(names) - 0.5), ylim=(floor, ceiling), ylabel="Test accuracy %")
         axes.tick_params(axis="x", length=0)
         axes.spines[["top", "right"]].set_visible(False)
-        axes.set_title(f"What each idea gained on {canvas.plain(self.table.dataset)}", loc="left")
+        axes.set_title(self._title(), loc="left")
         handles, labels = axes.get_legend_handles_labels()
         if distinct := dict(zip(labels, handles, strict=True)):
             title = "Points over the step before,\nwith a 95% interval"
@@ -151,6 +151,13 @@ class Ladder(Displayed):
         if gain:
             interval = f"{gain.mean:+.1f}\n{gain.low:+.1f} to {gain.high:+.1f}"
             axes.annotate(interval, (place, error), (0, 6), fontsize=8, **text)
+
+    def _title(self) -> str:
+        """With the length of the runs, on which a gain depends as much as on the data."""
+        epochs = sorted({row.fact("epochs") for row in self._rows if row.results})
+        lengths = " or ".join(f"{count:g}" for count in epochs)
+        title = f"What each idea gained on {canvas.plain(self.table.dataset)}"
+        return f"{title} (epochs: {lengths})" if epochs else title
 
     def _caption(self) -> str:
         first = max(self._rows, key=lambda row: len(row.results))

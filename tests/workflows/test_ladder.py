@@ -90,6 +90,11 @@ def test_the_folder_gives_the_same_ladder_and_holds_its_picture(ladder):
     assert "<b>" not in ladder.grid.html()
 
 
+def test_the_picture_says_how_long_the_runs_were(ladder):
+    epochs = ladder.table["Softmax"].results[0]["epochs"]
+    assert f"(epochs: {epochs:g})" in ladder.staircase().axes[0].get_title("left")
+
+
 def test_rungs_keep_their_order_where_the_table_ranks_them(ladder):
     upside_down = dataclasses.replace(ladder.table, rows=ladder.table.rows[::-1], ranked=False)
     assert str(dataclasses.replace(ladder, table=upside_down)) == str(ladder)
